@@ -1,0 +1,64 @@
+//! Text for a terminal, and JSON for programs.
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use comfy_table::{Attribute, Cell, ContentArrangement, Table, presets};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Names and messages come from the cluster, and must not be able to steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars()
+        .flat_map(|letter| if letter.is_control() { letter.escape_default().collect() } else { vec![letter] })
+        .collect()
+}
+
+/// `1 pod`, `2 pods`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A command's text output, built up part by part.
+#[derive(Default)]
+pub(crate) struct Page(Vec<String>);
+
+impl Page {
+    pub(crate) fn line(&mut self, text: impl AsRef<str>) {
+        self.0.push(printable(text.as_ref()));
+    }
+
+    /// Left out if it has no rows. On a terminal the header is bold, and long cells wrap.
+    pub(crate) fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+        table.set_header(header.map(|title| Cell::new(title).add_attribute(Attribute::Bold)));
+        table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        if !table.is_empty() {
+            self.0.push(table.trim_fmt());
+        }
+    }
+
+    pub(crate) fn print(&self) -> anyhow::Result<ExitCode> {
+        print(&self.0.join("\n\n"))
+    }
+}
+
+pub(crate) fn print_json(value: &impl Serialize) -> anyhow::Result<ExitCode> {
+    print(&serde_json::to_string_pretty(value)?)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub(crate) fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,169 @@
+//! Which calls a pass makes, and in what order.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use spotfall_engine::{Fault, Subject};
+use spotfall_inventory::aws::descriptions::*;
+use spotfall_inventory::aws::{Account, Outline, is_managed};
+use spotfall_model::GroupKind;
+
+use crate::Aws;
+use crate::catalog::Cache;
+
+const GROUPS_AT_ONCE: usize = 8;
+
+/// Without any one listing, part of the supply would look absent, so each must succeed.
+pub(crate) async fn list_groups(aws: &Aws, cluster: &str) -> Result<Account, Fault> {
+    let (groups, fleets, spot_fleets, warned) =
+        futures::join!(aws.tagged_groups(cluster), aws.fleets(None), aws.spot_fleets(None), aws.warned_spot_requests());
+    let mut account = Account {
+        auto_scaling_groups: groups?.into_iter().map(|it| (it.auto_scaling_group_name.clone(), it)).collect(),
+        fleets: fleets?.into_iter().map(|it| (it.fleet_id.clone(), it)).collect(),
+        spot_fleets: spot_fleets?.into_iter().map(|it| (it.spot_fleet_request_id.clone(), it)).collect(),
+        ..Account::default()
+    };
+    account.auto_scaling_groups.retain(|_, group| is_managed(&group.tags, cluster));
+    account.fleets.retain(|_, fleet| is_managed(&fleet.tags, cluster));
+    account.spot_fleets.retain(|_, fleet| is_managed(&fleet.tags, cluster));
+    match warned {
+        Ok(requests) => account.spot_requests = requests,
+        Err(fault) => account.warnings.push(format!("spot warnings are known only from events: {fault}")),
+    }
+    Ok(account)
+}
+
+/// What one group's own calls brought.
+#[derive(Default)]
+struct Details {
+    templates: Vec<LaunchTemplateVersion>,
+    configuration: Option<LaunchConfiguration>,
+    nodegroup: Option<Nodegroup>,
+    hooks: Vec<LifecycleHook>,
+    members: Option<Vec<ActiveInstance>>,
+    instances: Vec<Instance>,
+    activities: Vec<Activity>,
+    history: Vec<HistoryRecord>,
+    warning: Option<Fault>,
+}
+
+pub(crate) async fn details(
+    aws: &Aws,
+    cache: &Cache,
+    cluster: &str,
+    account: &mut Account,
+    watched: &BTreeSet<String>,
+) -> Result<(), Fault> {
+    cache.open().await;
+    let described: Vec<_> = stream::iter(account.outlines(cluster))
+        .map(async |outline| {
+            (
+                outline.name.to_owned(),
+                group_details(aws, cache, &outline, account, watched.contains(outline.name)).await,
+            )
+        })
+        .buffered(GROUPS_AT_ONCE)
+        .collect()
+        .await;
+    for (name, details) in described {
+        match details {
+            Ok(details) => details.add_to(account, name),
+            Err(Fault::Refused(problem)) => drop(account.faults.insert(name, problem)),
+            // To plan around a group that is only slow to answer would send its pods elsewhere for good.
+            Err(passing) => return Err(passing),
+        }
+    }
+    cache.complete(aws, cluster, account).await
+}
+
+async fn group_details(
+    aws: &Aws,
+    cache: &Cache,
+    outline: &Outline<'_>,
+    account: &Account,
+    is_watched: bool,
+) -> Result<Details, Fault> {
+    let (name, mut details) = (outline.name, Details::default());
+    for reference in outline.templates() {
+        details.templates.push(cache.template(aws, reference).await?);
+    }
+    details.templates.dedup();
+    if let Some(configuration) = outline.launch_configuration() {
+        details.configuration = Some(cache.launch_configuration(aws, configuration).await?);
+    }
+    if let Some((cluster, nodegroup)) = outline.nodegroup() {
+        details.nodegroup = Some(cache.nodegroup(aws, cluster, nodegroup).await?);
+    }
+
+    let mut to_describe = BTreeSet::new();
+    if let Some(group) = account.auto_scaling_groups.get(name) {
+        if group.instances.iter().any(|instance| instance.lifecycle_state == "Terminating:Wait") {
+            details.hooks = aws.hooks(name).await?;
+        }
+        to_describe.extend(group.instances.iter().filter(|_| outline.mixes_markets()).map(|it| it.instance_id.clone()));
+    } else {
+        let members = aws.fleet_members(outline.kind, name).await?;
+        to_describe.extend(members.iter().map(|member| member.instance_id.clone()));
+        details.members = Some(members);
+    }
+    details.instances = aws.instances(&to_describe).await?;
+
+    // Without its history, a failed order is still found out, at its deadline.
+    if is_watched || outline.may_have_gap() {
+        details.warning = match outline.kind {
+            GroupKind::AutoScaling => aws.activities(name).await.map(|activities| details.activities = activities),
+            fleet => aws.fleet_history(fleet, name).await.map(|history| details.history = history),
+        }
+        .err();
+    }
+    Ok(details)
+}
+
+impl Details {
+    fn add_to(self, account: &mut Account, name: String) {
+        account.templates.extend(self.templates);
+        account.launch_configurations.extend(self.configuration.map(|it| (it.launch_configuration_name.clone(), it)));
+        account.nodegroups.extend(self.nodegroup.map(|it| (it.nodegroup_name.clone(), it)));
+        account.hooks.extend(self.hooks);
+        account.instances.extend(self.instances.into_iter().map(|it| (it.instance_id.clone(), it)));
+        account.activities.extend(self.activities);
+        account.warnings.extend(
+            self.warning.map(|fault| format!("{name}: its failed launches are known only from events: {fault}")),
+        );
+        account.fleet_members.extend(self.members.map(|members| (name.clone(), members)));
+        account.fleet_history.insert(name, self.history);
+    }
+}
+
+/// Two small calls at most, and none to the cluster or the table.
+pub(crate) async fn manages(aws: &Aws, cluster: &str, subject: Subject<'_>) -> Result<bool, Fault> {
+    const OWNER_TAGS: [&str; 3] = ["aws:autoscaling:groupName", "aws:ec2spot:fleet-request-id", "aws:ec2:fleet-id"];
+    let group = match subject {
+        Subject::Group(name) => name.to_owned(),
+        Subject::Instance(id) => {
+            let tags: Vec<_> =
+                aws.instances(&[id.to_owned()].into()).await?.into_iter().flat_map(|instance| instance.tags).collect();
+            match OWNER_TAGS.iter().find_map(|key| tags.iter().find(|tag| tag.key == *key)) {
+                Some(owner) => owner.value.clone(),
+                // That a fleet tags its members is not documented. The cluster's own tag also tells.
+                None => {
+                    return Ok(is_managed(&tags, cluster)
+                        || tags.iter().any(|tag| tag.key == format!("kubernetes.io/cluster/{cluster}")));
+                }
+            }
+        }
+    };
+    let has_id_after = |prefix: &str| {
+        group
+            .strip_prefix(prefix)
+            .is_some_and(|id| id.len() == 36 && id.chars().all(|it| it == '-' || it.is_ascii_hexdigit()))
+    };
+    let tags = if has_id_after("fleet-") {
+        aws.fleets(Some(&group)).await?.pop().map(|fleet| fleet.tags)
+    } else if has_id_after("sfr-") {
+        aws.spot_fleets(Some(&group)).await?.pop().map(|fleet| fleet.tags)
+    } else {
+        aws.groups(None, Some(&group)).await?.pop().map(|group| group.tags)
+    };
+    Ok(tags.is_some_and(|tags| is_managed(&tags, cluster)))
+}

@@ -1,0 +1,85 @@
+//! Requests to the API server, and what their failures mean.
+
+use std::error::Error;
+
+use futures::AsyncBufRead;
+use http::{Method, Request, header};
+use serde_json::Value;
+use spotfall_engine::{CALL_TIMEOUT, Fault};
+
+use crate::KubeCluster;
+
+pub(crate) const NOT_FOUND: u16 = 404;
+pub(crate) const CONFLICT: u16 = 409;
+pub(crate) const TOO_MANY_REQUESTS: u16 = 429;
+
+pub(crate) struct ApiError {
+    /// `None` if no answer came.
+    pub status: Option<u16>,
+    pub message: String,
+}
+
+impl ApiError {
+    pub(crate) fn broken(path: &str, cause: &dyn Error) -> Self {
+        let causes: Vec<_> =
+            std::iter::successors(Some(cause), |cause| (*cause).source()).map(ToString::to_string).collect();
+        Self {
+            status: None,
+            message: format!("the Kubernetes API gave no usable answer to {path}: {}", causes.join(": ")),
+        }
+    }
+
+    fn of(path: &str, error: &kube::Error) -> Self {
+        let kube::Error::Api(status) = error else { return Self::broken(path, error) };
+        let remedy = match status.code {
+            401 => "; check the function's EKS access entry, or the kubeconfig's credentials",
+            403 => "; apply Spotfall's RBAC, and check that its identity is in the bound group",
+            _ => "",
+        };
+        Self {
+            status: Some(status.code),
+            message: format!("the Kubernetes API refused {path}: {}{remedy}", status.message),
+        }
+    }
+}
+
+impl From<ApiError> for Fault {
+    fn from(ApiError { status, message }: ApiError) -> Self {
+        match status {
+            Some(CONFLICT | TOO_MANY_REQUESTS) => Self::Busy(message),
+            Some(400..500) => Self::Refused(message),
+            _ => Self::Unknown(message),
+        }
+    }
+}
+
+/// A name as one segment of a path, or one value of a query.
+pub(crate) fn escaped(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect()
+}
+
+impl KubeCluster {
+    pub(crate) async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = request
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
+            .map_err(|error| ApiError::broken(path, &error))?;
+        let reply = tokio::time::timeout(CALL_TIMEOUT.unsigned_abs(), self.client.request_text(request)).await;
+        let text =
+            reply.map_err(|elapsed| ApiError::broken(path, &elapsed))?.map_err(|error| ApiError::of(path, &error))?;
+        serde_json::from_str(&text).map_err(|error| ApiError::broken(path, &error))
+    }
+
+    pub(crate) async fn get_if_present(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        match self.call(Method::GET, path, None).await {
+            Err(ApiError { status: Some(NOT_FOUND), .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub(crate) async fn open(&self, path: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        let request = Request::get(path).body(Vec::new()).map_err(|error| ApiError::broken(path, &error))?;
+        self.client.request_stream(request).await.map_err(|error| ApiError::of(path, &error))
+    }
+}

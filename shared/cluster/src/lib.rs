@@ -1,0 +1,56 @@
+//! The Kubernetes adapter. It moves JSON to and from the API server; `inventory` gives it meaning.
+
+mod access;
+mod api;
+mod list;
+mod read;
+mod watch;
+mod write;
+
+pub use access::Access;
+use futures::Stream;
+use spotfall_engine::{Cluster, Eviction, Fault, Report, Sighting};
+use spotfall_model::{ClusterState, Marks, PodRef};
+
+#[derive(Clone)]
+pub struct KubeCluster {
+    client: kube::Client,
+}
+
+impl Cluster for KubeCluster {
+    async fn read(&self) -> Result<ClusterState, Fault> {
+        read::everything(self).await
+    }
+
+    async fn has_unscheduled_pods(&self) -> Result<bool, Fault> {
+        read::has_unscheduled_pods(self).await
+    }
+
+    async fn node_of(&self, instance: &str) -> Result<Option<String>, Fault> {
+        read::node_of(self, instance).await
+    }
+
+    async fn mark(&self, node: &str, change: impl Fn(&Marks) -> Marks) -> Result<(), Fault> {
+        write::mark(self, node, change).await
+    }
+
+    async fn evict(&self, pod: &PodRef) -> Result<Eviction, Fault> {
+        write::evict(self, pod).await
+    }
+
+    async fn delete(&self, pod: &PodRef) -> Result<(), Fault> {
+        write::delete(self, pod).await
+    }
+
+    async fn report(&self, report: &Report) -> Result<(), Fault> {
+        write::report(self, report).await
+    }
+
+    async fn pods_version(&self) -> Result<String, Fault> {
+        watch::pods_version(self).await
+    }
+
+    async fn watch(&self, version: &str) -> Result<impl Stream<Item = Result<Sighting, Fault>>, Fault> {
+        watch::unscheduled_pods(self, version).await
+    }
+}

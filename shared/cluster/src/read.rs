@@ -1,0 +1,75 @@
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+
+use futures::future::try_join_all;
+use spotfall_engine::Fault;
+use spotfall_inventory::kubernetes::{ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, read_node};
+use spotfall_model::ClusterState;
+
+use crate::KubeCluster;
+
+/// None of these names a `resourceVersion`, so none can be stale. Since Kubernetes 1.31 the API
+/// server still answers such lists from its cache, once that has caught up.
+const LISTS: [(Kind, &str); 10] = [
+    (Kind::Pod, "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed"),
+    (Kind::Node, "/api/v1/nodes"),
+    (Kind::DaemonSet, "/apis/apps/v1/daemonsets"),
+    (Kind::Namespace, "/api/v1/namespaces"),
+    (Kind::PersistentVolumeClaim, "/api/v1/persistentvolumeclaims"),
+    (Kind::PersistentVolume, "/api/v1/persistentvolumes"),
+    (Kind::StorageClass, "/apis/storage.k8s.io/v1/storageclasses"),
+    (Kind::CSINode, "/apis/storage.k8s.io/v1/csinodes"),
+    (Kind::VolumeAttachment, "/apis/storage.k8s.io/v1/volumeattachments"),
+    (Kind::PodDisruptionBudget, "/apis/policy/v1/poddisruptionbudgets"),
+];
+
+pub(crate) const UNSCHEDULED_PODS: &str = "/api/v1/pods?fieldSelector=spec.nodeName%3D,status.phase%3DPending";
+
+pub(crate) async fn everything(cluster: &KubeCluster) -> Result<ClusterState, Fault> {
+    let reader = RefCell::new(ClusterReader::default());
+    cluster.each_object(|kind, json| reader.borrow_mut().read(kind, json)).await?;
+    Ok(reader.into_inner().finish())
+}
+
+impl KubeCluster {
+    /// Every object that a plan depends on, as JSON.
+    pub async fn each_object(&self, take: impl Fn(Kind, &str)) -> Result<(), Fault> {
+        let take = &take;
+        let lists = LISTS.map(|(kind, path)| {
+            self.list(path, move |item| {
+                take(kind, item);
+                ControlFlow::Continue(())
+            })
+        });
+        let config_maps = [SETTINGS_CONFIG_MAP, PRIORITIES_CONFIG_MAP].map(async |name| {
+            let found = self.get_if_present(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
+            found.into_iter().for_each(|config_map| take(Kind::ConfigMap, &config_map.to_string()));
+            Ok(())
+        });
+        futures::try_join!(try_join_all(lists), try_join_all(config_maps))?;
+        Ok(())
+    }
+}
+
+/// From the cache, however stale: a pod that is missed here is found by the next tick.
+pub(crate) async fn has_unscheduled_pods(cluster: &KubeCluster) -> Result<bool, Fault> {
+    let mut found = false;
+    let first = |_: &str| {
+        found = true;
+        ControlFlow::Break(())
+    };
+    cluster.list(&format!("{UNSCHEDULED_PODS}&resourceVersion=0"), first).await?;
+    Ok(found)
+}
+
+/// From the cache, however stale: a node that is missed here is cordoned by the pass that follows.
+pub(crate) async fn node_of(cluster: &KubeCluster, instance: &str) -> Result<Option<String>, Fault> {
+    let mut found = None;
+    let matching = |item: &str| {
+        let node = item.contains(instance).then(|| read_node(&serde_json::from_str(item).ok()?).ok()).flatten();
+        found = node.filter(|node| node.instance.as_deref() == Some(instance)).map(|node| node.name);
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    cluster.list("/api/v1/nodes?resourceVersion=0", matching).await?;
+    Ok(found)
+}

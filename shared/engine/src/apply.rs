@@ -1,0 +1,219 @@
+//! Carries out a plan's actions. It decides nothing.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use spotfall_model::{Action, Group, Instance, Launch, Marks, Plan, PodRef, Removal, Snapshot, Timestamp, after};
+use spotfall_planner::record::Recorder;
+
+use crate::lease::Lease;
+use crate::{Clock, Cloud, Cluster, Eviction, Fault, LaunchReply, Store};
+
+pub(crate) const CONCURRENCY: usize = 16;
+
+pub(crate) struct Applier<'a, K, C, S> {
+    pub cluster: &'a K,
+    pub cloud: &'a C,
+    pub lease: &'a Lease<'a, S>,
+    pub snapshot: &'a Snapshot,
+    pub clock: Clock,
+}
+
+pub(crate) struct Applied<'p> {
+    pub action: &'p Action,
+    pub effect: Result<Effect<'p>, Fault>,
+}
+
+pub(crate) enum Effect<'p> {
+    Done,
+    Launches(Vec<(&'p Launch, Result<LaunchReply, Fault>)>),
+    BlockedByBudget,
+    DeletedPastBudget,
+}
+
+impl Applied<'_> {
+    /// Whether the world is known to have changed.
+    pub(crate) fn is_done(&self) -> bool {
+        match &self.effect {
+            Ok(Effect::Done | Effect::DeletedPastBudget) => true,
+            Ok(Effect::Launches(launches)) => {
+                launches.iter().any(|(_, reply)| reply.as_ref().is_ok_and(|it| !it.instances.is_empty()))
+            }
+            Ok(Effect::BlockedByBudget) | Err(_) => false,
+        }
+    }
+
+    /// A definite no to an order is an answer that the next plan builds on, and not a failure.
+    pub(crate) fn has_failed(&self) -> bool {
+        match (&self.effect, self.action) {
+            (Ok(Effect::Launches(launches)), _) => {
+                launches.iter().all(|(_, reply)| matches!(reply, Err(Fault::Busy(_) | Fault::Unknown(_))))
+            }
+            (Ok(_), _) | (Err(Fault::Refused(_)), Action::ScaleUp { .. }) => false,
+            (Err(_), _) => true,
+        }
+    }
+}
+
+impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
+    pub(crate) fn intend(&self, plan: &Plan, recorder: &mut Recorder) {
+        for action in &plan.actions {
+            self.group_of(action).into_iter().for_each(|group| recorder.intend(action, group));
+        }
+    }
+
+    /// One group's actions go in turn. Different groups, and the nodes, go side by side.
+    pub(crate) async fn apply<'p>(&self, plan: &'p Plan) -> Vec<Applied<'p>> {
+        let on = |group: Option<&'a str>| plan.actions.iter().filter(move |action| action.group() == group);
+        let of_group = |group: &'a Group| {
+            stream::iter(on(Some(&group.name))).then(|action| self.attempt(action)).collect::<Vec<_>>()
+        };
+        let of_groups = stream::iter(&self.snapshot.groups).map(of_group).buffered(CONCURRENCY).concat();
+        let of_nodes =
+            stream::iter(on(None)).map(|action| self.attempt(action)).buffered(CONCURRENCY).collect::<Vec<_>>();
+        let (of_groups, of_nodes) = futures::join!(of_groups, of_nodes);
+        of_groups.into_iter().chain(of_nodes).collect()
+    }
+
+    pub(crate) fn record(&self, results: &[Applied], recorder: &mut Recorder) {
+        for Applied { action, effect } in results {
+            let Some(group) = self.group_of(action) else { continue };
+            match effect {
+                Ok(Effect::Launches(launches)) => {
+                    for (launch, reply) in launches {
+                        match reply {
+                            Ok(reply) => recorder.launched(group, launch, reply),
+                            Err(Fault::Refused(_)) => recorder.launch_denied(group, launch),
+                            // The intent stands, and the next pass replays it.
+                            Err(Fault::Busy(_) | Fault::Unknown(_)) => {}
+                        }
+                    }
+                }
+                Ok(_) => recorder.done(action, group),
+                Err(Fault::Unknown(_)) => {}
+                Err(fault) => {
+                    recorder.not_done(action, group);
+                    if let (Fault::Refused(reason), Action::ScaleUp { .. }) = (fault, action) {
+                        recorder.refused_to_grow(group, reason);
+                    }
+                }
+            }
+        }
+    }
+
+    fn group_of(&self, action: &Action) -> Option<&'a Group> {
+        let name = action.group()?;
+        self.snapshot.groups.iter().find(|group| group.name == name)
+    }
+
+    async fn attempt<'p>(&self, action: &'p Action) -> Applied<'p> {
+        let effect = match self.group_of(action) {
+            Some(group) => self.change_group(action, group).await,
+            None => self.change_cluster(action).await,
+        };
+        if let Err(fault) = &effect {
+            tracing::warn!(%fault, "could not {action}");
+        }
+        Applied { action, effect }
+    }
+
+    async fn change_group<'p>(&self, action: &'p Action, group: &Group) -> Result<Effect<'p>, Fault> {
+        let cloud = self.cloud;
+        match action {
+            Action::ScaleUp { launches, .. } if !launches.is_empty() => return Ok(self.launch(group, launches).await),
+            Action::ConfirmLaunch { launch, .. } => return Ok(self.launch(group, std::slice::from_ref(launch)).await),
+            Action::ScaleUp { to, .. } | Action::Adopt { to, .. } | Action::Shrink { to, .. } => {
+                self.call(cloud.set_target(group, *to)).await
+            }
+            Action::Withdraw { to, protect, .. } => {
+                self.protect(group, protect).await?;
+                self.call(cloud.set_target(group, *to)).await
+            }
+            Action::Protect { instances, .. } => self.protect(group, instances).await,
+            Action::Unprotect { instances, .. } => {
+                self.set_protection(group, instances, false).await?;
+                self.mark_protection(instances, None).await
+            }
+            Action::SuspendAzRebalance { .. } => self.call(cloud.suspend_az_rebalance(group)).await,
+            Action::Terminate { instance, decrement, .. } => {
+                self.call(cloud.terminate(group, instance, !decrement.is_zero())).await
+            }
+            Action::Heartbeat { instance, hook, .. } => self.call(cloud.heartbeat(group, instance, hook)).await,
+            Action::CompleteHook { instance, hook, .. } => self.call(cloud.complete_hook(group, instance, hook)).await,
+            Action::Remove { .. } | Action::UndoRemoval { .. } | Action::Evict { .. } => Ok(()),
+        }
+        .map(|()| Effect::Done)
+    }
+
+    async fn change_cluster<'p>(&self, action: &'p Action) -> Result<Effect<'p>, Fault> {
+        match action {
+            Action::Remove { node, from, to } => self.replace_removal(node, *from, Some(*to)).await,
+            Action::UndoRemoval { node, removal, .. } => self.replace_removal(node, Some(*removal), None).await,
+            Action::Evict { pod, force, .. } => return self.evict(pod, *force).await,
+            _ => Ok(()),
+        }
+        .map(|()| Effect::Done)
+    }
+
+    /// A future does nothing until it is awaited, so the call starts only once the lease covers it.
+    async fn call<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        self.lease.cover_a_call().await?;
+        call.await
+    }
+
+    async fn launch<'p>(&self, group: &Group, launches: &'p [Launch]) -> Effect<'p> {
+        let mut replies = Vec::new();
+        for launch in launches {
+            let reply = self.call(self.cloud.launch(group, launch)).await;
+            match &reply {
+                Ok(reply) => {
+                    tracing::info!(group.name, launch.zone, launched = reply.instances.len(), errors = ?reply.errors, "LaunchInstances answered")
+                }
+                Err(fault) => tracing::warn!(group.name, launch.zone, %fault, "LaunchInstances failed"),
+            }
+            replies.push((launch, reply));
+        }
+        Effect::Launches(replies)
+    }
+
+    /// The mark goes on first, so that no protection is ever without its record.
+    async fn protect(&self, group: &Group, instances: &[Instance]) -> Result<(), Fault> {
+        let until = after(self.clock.now(), self.snapshot.cluster.settings.protection_time);
+        // Whatever became of a mark, the target has not been touched.
+        self.mark_protection(instances, Some(until)).await.map_err(|fault| Fault::Busy(fault.to_string()))?;
+        self.set_protection(group, instances, true).await.map_err(|fault| Fault::Busy(fault.to_string()))
+    }
+
+    async fn set_protection(&self, group: &Group, instances: &[Instance], protected: bool) -> Result<(), Fault> {
+        /// The most that `SetInstanceProtection` takes.
+        const BATCH: usize = 50;
+        let ids: Vec<_> = instances.iter().map(|instance| instance.id.as_str()).collect();
+        for batch in ids.chunks(BATCH) {
+            self.call(self.cloud.set_protection(group, batch, protected)).await?;
+        }
+        Ok(())
+    }
+
+    async fn mark_protection(&self, instances: &[Instance], protected_until: Option<Timestamp>) -> Result<(), Fault> {
+        let nodes = instances.iter().filter_map(|instance| instance.node.as_deref());
+        let mark = |node| self.call(self.cluster.mark(node, move |marks| Marks { protected_until, ..marks.clone() }));
+        stream::iter(nodes).map(mark).buffered(CONCURRENCY).try_collect().await
+    }
+
+    /// A spot warning marks its node without the lease, and must not be overwritten.
+    async fn replace_removal(&self, node: &str, from: Option<Removal>, to: Option<Removal>) -> Result<(), Fault> {
+        self.call(
+            self.cluster.mark(node, |marks| if marks.removal == from { marks.with_removal(to) } else { marks.clone() }),
+        )
+        .await
+    }
+
+    async fn evict<'p>(&self, pod: &PodRef, force: bool) -> Result<Effect<'p>, Fault> {
+        match self.call(self.cluster.evict(pod)).await? {
+            Eviction::Done => Ok(Effect::Done),
+            Eviction::BlockedByBudget if force => {
+                tracing::warn!(%pod, "its node is about to end, so it is deleted past its disruption budget");
+                self.call(self.cluster.delete(pod)).await.map(|()| Effect::DeletedPastBudget)
+            }
+            Eviction::BlockedByBudget => Ok(Effect::BlockedByBudget),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! One invocation of `scale` or `interrupt`: from its event to the last pass that it follows up with.
+
+use serde::Serialize;
+use serde_json::Value;
+use spotfall_model::{Cause, Marks, Notice, Removal, SignedDuration, Timestamp, after};
+
+use crate::lease::Lease;
+use crate::pass::Passed;
+use crate::{Announcement, Claim, Clock, Cloud, Cluster, Condition, Engine, Error, Fault, Mode, Signal, Store, event};
+
+/// Work that falls due later than this is left to the tick.
+const HORIZON: SignedDuration = SignedDuration::from_secs(65);
+/// The time that one more pass may need.
+const PASS_ALLOWANCE: SignedDuration = SignedDuration::from_secs(30);
+/// Longer than a dead holder's lease lasts.
+const WARNING_WAIT: SignedDuration = SignedDuration::from_secs(20);
+const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+/// How often a sleeping follower checks that it has not been relieved.
+const FOLLOWER_CHECK: SignedDuration = SignedDuration::from_secs(5);
+/// After so many passes in a row that achieve nothing, the tick retries instead.
+const FUTILE_PASSES: u32 = 10;
+
+pub struct Invocation {
+    /// Unique, even among the retries of one event.
+    pub id: String,
+    pub clock: Clock,
+    pub deadline: Timestamp,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Summary {
+    pub passes: u32,
+    pub actions: usize,
+}
+
+impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
+    pub async fn handle(&self, payload: Value, invocation: &Invocation) -> Result<Summary, Error> {
+        let (mut keys, mut is_warning) = (Vec::new(), false);
+        for signal in event::decode(payload, invocation.clock.now())? {
+            if !self.is_ours(&signal).await {
+                continue;
+            }
+            if let Some(warning) = signal.as_warning() {
+                is_warning = true;
+                self.cordon(warning, invocation.clock.now()).await;
+            }
+            let key = format!("{}/{}", invocation.id, keys.len());
+            self.store.note(&key, &signal, invocation.clock.now()).await?;
+            keys.push(key);
+        }
+        let lease = match keys.first() {
+            None => None,
+            Some(key) if is_warning => self.wait_for_lease(key, invocation).await?,
+            Some(_) => self.take_lease(invocation).await?,
+        };
+        Ok(self.lead(lease, invocation).await?)
+    }
+
+    /// In doubt it is ours: a pass ignores signals about what it does not manage.
+    async fn is_ours(&self, signal: &Signal) -> bool {
+        let Some(subject) = signal.subject() else { return true };
+        self.cloud
+            .manages(self.cluster_name, subject)
+            .await
+            .inspect_err(|fault| tracing::warn!(%fault, "could not place an event"))
+            != Ok(false)
+    }
+
+    /// Needs no lease, so that a long pass cannot delay it. If it fails, the next pass does it.
+    async fn cordon(&self, warning: &Notice, now: Timestamp) {
+        if self.mode == Mode::Shadow || warning.deadline < now {
+            return;
+        }
+        let doom = |marks: &Marks| match marks.removal {
+            Some(removal) if removal.cause == Cause::Interruption => marks.clone(),
+            _ => marks.with_removal(Some(Removal::begin(Cause::Interruption, now, warning.deadline))),
+        };
+        let cordoned = async {
+            let Some(node) = self.cluster.node_of(&warning.instance).await? else { return Ok(()) };
+            self.cluster.mark(&node, doom).await.inspect(|()| tracing::info!(node, "cordoned: AWS is reclaiming it"))
+        };
+        if let Err(fault) = cordoned.await {
+            tracing::warn!(%fault, instance = warning.instance, "could not cordon");
+        }
+    }
+
+    async fn take_lease<'a>(&'a self, invocation: &'a Invocation) -> Result<Option<Lease<'a, S>>, Fault> {
+        Lease::take(self.store, &invocation.id, invocation.clock, Condition::FreeAt(invocation.clock.now())).await
+    }
+
+    /// The holder may be dead, and a warning cannot wait for the next tick.
+    async fn wait_for_lease<'a>(
+        &'a self,
+        key: &str,
+        invocation: &'a Invocation,
+    ) -> Result<Option<Lease<'a, S>>, Fault> {
+        let give_up = after(invocation.clock.now(), WARNING_WAIT);
+        loop {
+            let lease = self.take_lease(invocation).await?;
+            if lease.is_some() || invocation.clock.now() > give_up {
+                return Ok(lease);
+            }
+            invocation.clock.sleep(RETRY_PAUSE).await;
+            if self.store.signals().await?.iter().all(|(pending, _)| pending != key) {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn lead<'a>(&'a self, mut next: Option<Lease<'a, S>>, invocation: &'a Invocation) -> Result<Summary, Fault> {
+        let (mut summary, mut futile, clock) = (Summary::default(), 0, invocation.clock);
+        while let Some(lease) = next {
+            let passed = tokio::select! {
+                biased;
+                passed = self.pass(&lease, invocation, summary.passes) => passed,
+                never = lease.keep_renewed() => match never {},
+            };
+            lease.release().await;
+            summary.passes += 1;
+            let passed = match passed {
+                // A late launch may be waiting to be adopted, so a follower does not give up at once.
+                Err(fault @ (Fault::Busy(_) | Fault::Unknown(_))) if futile + 1 < FUTILE_PASSES => {
+                    tracing::warn!(%fault, "the pass failed, and is tried again");
+                    Passed { is_futile: true, look_again: Some(clock.now()), ..Passed::default() }
+                }
+                other => other?,
+            };
+            summary.actions += passed.actions;
+            futile = if passed.is_futile { futile + 1 } else { 0 };
+            self.publish(&passed).await;
+
+            // Read after the release: whoever found the lease taken has left a signal by now.
+            let has_signals = !passed.is_futile && !self.store.signals().await?.is_empty();
+            let pause = if passed.is_futile { RETRY_PAUSE } else { SignedDuration::ZERO };
+            let due = if has_signals {
+                Some(clock.now())
+            } else {
+                passed.look_again.map(|due| due.max(after(clock.now(), pause)))
+            };
+            next = match due.filter(|due| *due <= after(clock.now(), HORIZON) && futile < FUTILE_PASSES) {
+                Some(due) => self.follow(due, invocation).await?,
+                None => None,
+            };
+        }
+        Ok(summary)
+    }
+
+    /// Waits without the lease, and takes it back unless another invocation has had it meanwhile.
+    /// That one has planned since, and so it is the follower now.
+    async fn follow<'a>(&'a self, due: Timestamp, invocation: &'a Invocation) -> Result<Option<Lease<'a, S>>, Fault> {
+        let (clock, last_start) = (invocation.clock, after(invocation.deadline, -PASS_ALLOWANCE));
+        let wake_at = due.min(last_start);
+        while after(clock.now(), FOLLOWER_CHECK) < wake_at {
+            clock.sleep(FOLLOWER_CHECK).await;
+            if self.store.last_holder(Claim::Lease).await.is_ok_and(|holder| holder.as_ref() != Some(&invocation.id)) {
+                return Ok(None);
+            }
+        }
+        clock.sleep_until(wake_at).await;
+        if clock.now() >= last_start {
+            self.cloud.announce(&Announcement::wake(self.cluster_name)).await?;
+            return Ok(None);
+        }
+        Lease::take(self.store, &invocation.id, clock, Condition::StillOurs).await
+    }
+}

@@ -1,0 +1,70 @@
+use std::cell::Cell;
+use std::convert::Infallible;
+
+use spotfall_model::{SignedDuration, Timestamp, after};
+
+use crate::{CALL_TIMEOUT, Claim, Clock, Condition, Fault, Store};
+
+const TERM: SignedDuration = SignedDuration::from_secs(15);
+const RENEWAL: SignedDuration = SignedDuration::from_secs(3);
+/// Two invocations' clocks may differ by this much.
+const SKEW: SignedDuration = SignedDuration::from_secs(1);
+
+/// The right to write, held for a short term that is renewed.
+pub(crate) struct Lease<'a, S> {
+    store: &'a S,
+    clock: Clock,
+    pub owner: &'a str,
+    until: Cell<Timestamp>,
+}
+
+impl<'a, S: Store> Lease<'a, S> {
+    pub(crate) async fn take(
+        store: &'a S,
+        owner: &'a str,
+        clock: Clock,
+        condition: Condition,
+    ) -> Result<Option<Self>, Fault> {
+        let until = after(clock.now(), TERM);
+        Ok(store.claim(Claim::Lease, owner, until, condition).await?.then(|| Self {
+            store,
+            clock,
+            owner,
+            until: Cell::new(until),
+        }))
+    }
+
+    /// AWS has no compare-and-set, so a call may start only if the lease is sure to outlast it.
+    pub(crate) async fn cover_a_call(&self) -> Result<(), Fault> {
+        let is_covered = || after(self.clock.now(), CALL_TIMEOUT + SKEW) <= self.until.get();
+        if !is_covered() {
+            self.renew().await;
+        }
+        if is_covered() { Ok(()) } else { Err(Fault::Busy("the lease could not be renewed".to_owned())) }
+    }
+
+    pub(crate) async fn keep_renewed(&self) -> Infallible {
+        loop {
+            self.clock.sleep(RENEWAL).await;
+            self.renew().await;
+        }
+    }
+
+    /// If this fails, the lease runs out by itself.
+    pub(crate) async fn release(self) {
+        if let Err(fault) =
+            self.store.claim(Claim::Lease, self.owner, Timestamp::UNIX_EPOCH, Condition::StillOurs).await
+        {
+            tracing::warn!(%fault, "could not release the lease");
+        }
+    }
+
+    async fn renew(&self) {
+        let until = after(self.clock.now(), TERM);
+        match self.store.claim(Claim::Lease, self.owner, until, Condition::StillOurs).await {
+            Ok(true) => self.until.set(until),
+            Ok(false) => self.until.set(Timestamp::UNIX_EPOCH),
+            Err(fault) => tracing::warn!(%fault, "could not renew the lease"),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Runs passes: note the signal, take the lease, observe, plan, save the intent, apply, save,
+//! release. The world is behind three traits, [`Cluster`], [`Cloud`] and [`Store`], so the same
+//! code runs on Lambda and in the sandbox.
+
+mod apply;
+mod clock;
+mod event;
+mod invocation;
+mod lease;
+mod pass;
+mod ports;
+mod reports;
+mod watch;
+
+pub use clock::Clock;
+pub use event::{EventError, Signal, Subject};
+pub use invocation::{Invocation, Summary};
+pub use pass::dry_run;
+pub use ports::*;
+pub use reports::{Announcement, EVENT_SOURCE, Report, ReportSubject};
+pub use spotfall_planner::record::LaunchReply;
+
+pub struct Engine<'a, K, C, S> {
+    pub cluster_name: &'a str,
+    pub mode: Mode,
+    pub cluster: &'a K,
+    pub cloud: &'a C,
+    pub store: &'a S,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Plans and logs, and changes nothing in the cluster or the groups.
+    #[default]
+    Shadow,
+    Active,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Event(#[from] EventError),
+    #[error(transparent)]
+    Fault(#[from] Fault),
+}

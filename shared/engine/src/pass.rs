@@ -1,0 +1,140 @@
+//! One pass, under the lease.
+
+use std::collections::BTreeSet;
+
+use spotfall_inventory::aws::Account;
+use spotfall_model::{Action, ClusterState, Memory, Plan, Snapshot, Timestamp};
+use spotfall_planner::Decision;
+use spotfall_planner::record::Recorder;
+
+use crate::apply::Applier;
+use crate::lease::Lease;
+use crate::{Announcement, Clock, Cloud, Cluster, Engine, Fault, Invocation, Mode, Report, Signal, Store, reports};
+
+#[derive(Default)]
+pub(crate) struct Passed {
+    pub actions: usize,
+    /// Every action that it tried failed.
+    pub is_futile: bool,
+    pub look_again: Option<Timestamp>,
+    /// These two go out once the lease is free.
+    pub reports: Vec<Report>,
+    pub announcements: Vec<Announcement>,
+}
+
+/// The plan that a pass would make now. Without a store, it is made as if nothing were remembered.
+pub async fn dry_run(
+    name: &str,
+    cluster: &impl Cluster,
+    cloud: &impl Cloud,
+    store: Option<&impl Store>,
+    clock: Clock,
+) -> Result<Plan, Fault> {
+    let (memory, signals) = match store {
+        Some(store) => tokio::try_join!(store.load(), store.signals())?,
+        None => Default::default(),
+    };
+    let snapshot = observe(name, cluster, cloud, None, &memory, &signals).await?;
+    Ok(spotfall_planner::plan(&snapshot, &memory, clock.now()).plan)
+}
+
+async fn observe(
+    name: &str,
+    cluster: &impl Cluster,
+    cloud: &impl Cloud,
+    listed: Option<Account>,
+    memory: &Memory,
+    signals: &[(String, Signal)],
+) -> Result<Snapshot, Fault> {
+    let guarded: BTreeSet<_> =
+        memory.groups.iter().filter(|(_, group)| group.guard.is_some()).map(|(name, _)| name.clone()).collect();
+    let described = async {
+        let mut account = match listed {
+            Some(account) => account,
+            None => cloud.list_groups(name).await?,
+        };
+        cloud.describe(name, &mut account, &guarded).await.map(|()| account)
+    };
+    let (state, account) = tokio::try_join!(cluster.read(), described)?;
+    let mut snapshot = spotfall_inventory::snapshot(name, state, &account);
+    for (_, signal) in signals {
+        match signal {
+            Signal::Failure(failure) => snapshot.failures.push(failure.clone()),
+            Signal::Notice(notice) => snapshot.notices.push(notice.clone()),
+            Signal::Tick | Signal::Wake | Signal::Hook { .. } => {}
+        }
+    }
+    Ok(snapshot)
+}
+
+impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
+    pub(crate) async fn pass(
+        &self,
+        lease: &Lease<'_, S>,
+        invocation: &Invocation,
+        number: u32,
+    ) -> Result<Passed, Fault> {
+        let (name, clock) = (self.cluster_name, invocation.clock);
+        let (stored, signals) = tokio::try_join!(self.store.load(), self.store.signals())?;
+        let keys: Vec<_> = signals.iter().map(|(key, _)| key.as_str()).collect();
+
+        let mut listed = None;
+        if stored.quiet_until.is_some_and(|until| clock.now() < until)
+            && signals.iter().all(|(_, signal)| *signal == Signal::Tick)
+        {
+            let (has_demand, account) =
+                tokio::try_join!(self.cluster.has_unscheduled_pods(), self.cloud.list_groups(name))?;
+            let groups = spotfall_inventory::snapshot(name, ClusterState::default(), &account);
+            if !has_demand && spotfall_planner::is_idle(&groups, &stored, clock.now()) {
+                tracing::info!("idle");
+                return self.store.forget(&keys).await.map(|()| Passed::default());
+            }
+            listed = Some(account);
+        }
+
+        let snapshot = observe(name, self.cluster, self.cloud, listed, &stored, &signals).await?;
+        let Decision { mut plan, mut memory } = spotfall_planner::plan(&snapshot, &stored, clock.now());
+        reports::log(&plan, self.mode);
+        let mut saved = stored;
+        let passed = if self.mode == Mode::Active {
+            give_tokens(&mut plan, &format!("{}-{number}", invocation.id));
+            let mut recorder = Recorder { memory: &mut memory, settings: &snapshot.cluster.settings, now: clock.now() };
+            let applier = Applier { cluster: self.cluster, cloud: self.cloud, lease, snapshot: &snapshot, clock };
+            applier.intend(&plan, &mut recorder);
+            self.save(lease, recorder.memory, &mut saved, clock).await?;
+
+            let results = applier.apply(&plan).await;
+            recorder.now = clock.now();
+            applier.record(&results, &mut recorder);
+            Passed {
+                actions: results.iter().filter(|result| result.is_done()).count(),
+                is_futile: !results.is_empty() && results.iter().all(|result| result.has_failed()),
+                look_again: plan.look_again,
+                reports: reports::of(&plan, &results, &mut memory, clock.now()),
+                announcements: Announcement::fail_overs(name, &plan, &results),
+            }
+        } else {
+            memory = memory.observations();
+            Passed::default()
+        };
+        self.save(lease, &memory, &mut saved, clock).await?;
+        self.store.forget(&keys).await?;
+        Ok(passed)
+    }
+
+    async fn save(&self, lease: &Lease<'_, S>, memory: &Memory, saved: &mut Memory, clock: Clock) -> Result<(), Fault> {
+        if memory != saved {
+            self.store.save(lease.owner, memory, clock.now()).await?;
+            saved.clone_from(memory);
+        }
+        Ok(())
+    }
+}
+
+fn give_tokens(plan: &mut Plan, prefix: &str) {
+    let launches = plan.actions.iter_mut().flat_map(|action| match action {
+        Action::ScaleUp { launches, .. } => launches.as_mut_slice(),
+        _ => &mut [],
+    });
+    launches.enumerate().for_each(|(index, launch)| launch.token = format!("{prefix}-{index}"));
+}

@@ -1,0 +1,193 @@
+//! How decisions reach people: the log, Kubernetes Events and EventBridge.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use spotfall_model::{
+    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Step, Timestamp, after,
+};
+
+use crate::apply::{Applied, CONCURRENCY, Effect};
+use crate::pass::Passed;
+use crate::{Cloud, Cluster, Engine, Mode};
+
+pub const EVENT_SOURCE: &str = "spotfall";
+pub(crate) const WAKE: &str = "Spotfall Wake";
+const FAIL_OVER: &str = "Spotfall Fail-over";
+
+/// The API server drops an Event after an hour.
+const REPEAT_AFTER: SignedDuration = SignedDuration::from_mins(30);
+const REPORTS_PER_PASS: usize = 500;
+
+/// A Kubernetes Event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    /// The same for the same news, so that repeating it makes no second Event.
+    pub id: u64,
+    pub subject: ReportSubject,
+    pub reason: &'static str,
+    pub message: String,
+    pub is_warning: bool,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReportSubject {
+    Pod(PodRef),
+    Node(String),
+}
+
+/// An EventBridge event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Announcement {
+    pub detail_type: &'static str,
+    pub detail: Value,
+}
+
+impl Announcement {
+    pub(crate) fn wake(cluster: &str) -> Self {
+        Self { detail_type: WAKE, detail: json!({ "cluster": cluster }) }
+    }
+
+    pub(crate) fn fail_overs(cluster: &str, plan: &Plan, results: &[Applied]) -> Vec<Self> {
+        let announce = |fail_over| {
+            let mut detail = json!(fail_over);
+            detail["cluster"] = json!(cluster);
+            Self { detail_type: FAIL_OVER, detail }
+        };
+        plan.fail_overs.iter().filter(|fail_over| has_grown(&fail_over.to, results)).map(announce).collect()
+    }
+}
+
+fn has_grown(name: &str, results: &[Applied]) -> bool {
+    results
+        .iter()
+        .any(|result| matches!(result.action, Action::ScaleUp { group, .. } if group == name) && result.is_done())
+}
+
+pub(crate) fn log(plan: &Plan, mode: Mode) {
+    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for action in &plan.actions {
+        tracing::info!(action = %json!(action), shadow = mode == Mode::Shadow, "{action}");
+    }
+    for PodPlan { workload, pods, outcome } in
+        plan.pods.iter().filter(|pods| matches!(pods.outcome.0, Outcome::Unplaced { .. }))
+    {
+        tracing::info!(workload, pods = pods.len(), "{}", outcome.0);
+    }
+    let pods: usize = plan.pods.iter().map(|plan| plan.pods.len()).sum();
+    tracing::info!(actions = plan.actions.len(), pods, nodes = plan.nodes.len(), "planned");
+}
+
+/// The Events for what a pass did, and for pods whose reason for waiting is new.
+pub(crate) fn of(plan: &Plan, results: &[Applied], memory: &mut Memory, now: Timestamp) -> Vec<Report> {
+    let mut reports = Reports { all: Vec::new(), now };
+    results.iter().filter(|result| result.is_done()).for_each(|result| reports.add_removal(result, plan));
+    for pods in &plan.pods {
+        if let Outcome::Ordered { group, .. } = &pods.outcome.0
+            && has_grown(group, results)
+        {
+            reports.add_order(pods, group, plan);
+        }
+    }
+
+    let unplaced: Vec<_> = plan.pods.iter().filter(|pods| matches!(pods.outcome.0, Outcome::Unplaced { .. })).collect();
+    for (name, workload) in &mut memory.workloads {
+        workload.reported.take_if(|_| unplaced.iter().all(|pods| pods.workload != *name));
+    }
+    for of_workload in unplaced.chunk_by(|left, right| left.workload == right.workload) {
+        let news: Vec<_> = of_workload
+            .iter()
+            .map(|it| (it.outcome.0.to_string(), it.pods.iter().map(|pod| &pod.uid).collect::<Vec<_>>()))
+            .collect();
+        let digest = hash(&news) as u32;
+        let reported = &mut memory.workloads.entry(of_workload[0].workload.clone()).or_default().reported;
+        let is_known = reported.is_some_and(|it| it.digest == digest && now < after(it.at, REPEAT_AFTER));
+        if !is_known && reports.all.len() < REPORTS_PER_PASS {
+            *reported = Some(Reported { digest, at: now });
+            of_workload
+                .iter()
+                .for_each(|it| reports.add_for_pods(&it.pods, "NotTriggerScaleUp", &it.outcome.0.to_string(), true));
+        }
+    }
+    reports.all
+}
+
+struct Reports {
+    all: Vec<Report>,
+    now: Timestamp,
+}
+
+impl Reports {
+    fn add_order(&mut self, pods: &PodPlan, group: &str, plan: &Plan) {
+        self.add_for_pods(&pods.pods, "TriggeredScaleUp", &pods.outcome.0.to_string(), false);
+        for fail_over in plan.fail_overs.iter().filter(|it| it.workload == pods.workload && it.to == group) {
+            let from: Vec<_> = fail_over.from.iter().map(ToString::to_string).collect();
+            self.add_for_pods(
+                &pods.pods,
+                "FailedOver",
+                &format!("goes to {group} ({}). {}", fail_over.market, from.join(". ")),
+                true,
+            );
+        }
+    }
+
+    fn add_removal(&mut self, Applied { action, effect }: &Applied, plan: &Plan) {
+        match action {
+            Action::Remove { node, to, .. } if to.step != Step::Ending => {
+                self.add(ReportSubject::Node(node.clone()), "ScaleDown", action.to_string(), to.cause.is_forced());
+            }
+            Action::UndoRemoval { node, .. } => {
+                self.add(ReportSubject::Node(node.clone()), "ScaleDownFailed", action.to_string(), true)
+            }
+            Action::Evict { pod, node, .. } => {
+                let fate =
+                    plan.nodes.iter().find(|planned| planned.name == *node).map(|planned| planned.fate.0.to_string());
+                let is_forced = matches!(effect, Ok(Effect::DeletedPastBudget));
+                let reason = if is_forced { "DeletedPastBudget" } else { "ScaleDown" };
+                self.add(
+                    ReportSubject::Pod(pod.clone()),
+                    reason,
+                    format!("{node} {}", fate.unwrap_or_default()),
+                    is_forced,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn add_for_pods(&mut self, pods: &[PodRef], reason: &'static str, message: &str, is_warning: bool) {
+        for pod in pods.iter().take(REPORTS_PER_PASS.saturating_sub(self.all.len() / 2)) {
+            self.add(ReportSubject::Pod(pod.clone()), reason, message.to_owned(), is_warning);
+        }
+    }
+
+    fn add(&mut self, subject: ReportSubject, reason: &'static str, message: String, is_warning: bool) {
+        let name = match &subject {
+            ReportSubject::Pod(pod) => &pod.uid,
+            ReportSubject::Node(name) => name,
+        };
+        let id = hash(&(name, reason, &message, self.now.as_second() / REPEAT_AFTER.as_secs()));
+        self.all.push(Report { id, subject, reason, message, is_warning, at: self.now });
+    }
+}
+
+pub(crate) fn hash(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl<K: Cluster, C: Cloud, S> Engine<'_, K, C, S> {
+    /// News that cannot be delivered is logged, and stops nothing.
+    pub(crate) async fn publish(&self, passed: &Passed) {
+        let reports = stream::iter(&passed.reports).map(|report| self.cluster.report(report)).buffered(CONCURRENCY);
+        let announcements = stream::iter(&passed.announcements).then(|announcement| self.cloud.announce(announcement));
+        let faults: Vec<_> =
+            announcements.chain(reports).filter_map(async |result| result.err()).take(CONCURRENCY).collect().await;
+        if let Some(fault) = faults.first() {
+            tracing::warn!(%fault, "could not send every event");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Puts a group together from its outline, tags, offerings and members.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex_lite::Regex;
+use spotfall_model::{ClusterState, Group, GroupFault, Hook, Resources, SignedDuration, Units};
+
+use super::Account;
+use super::descriptions::AutoScalingGroup;
+use super::outline::{FleetStatus, Measure, Outline};
+use super::tags::Declared;
+
+/// EC2's own limit on a fleet's target.
+const FLEET_LIMIT: u32 = 10_000;
+const HOOK_PREFIX: &str = "spotfall";
+
+/// Every managed group. One that cannot be modelled is kept, with its fault, and reported.
+pub(crate) fn groups(
+    cluster_name: &str,
+    account: &Account,
+    cluster: &ClusterState,
+    warnings: &mut Vec<String>,
+) -> Vec<Group> {
+    let priorities: Vec<_> =
+        cluster.priorities.iter().filter_map(|(rank, pattern)| Some((*rank, Regex::new(pattern).ok()?))).collect();
+    let mut assumed: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    let mut groups = Vec::new();
+    for outline in account.outlines(cluster_name) {
+        let mut declared = Declared::read(outline.tags);
+        let mut assumptions = BTreeSet::new();
+        let mut group = assemble(&outline, account, &mut declared, cluster, &mut assumptions);
+        let by_name =
+            priorities.iter().filter(|(_, pattern)| pattern.is_match(outline.name)).map(|(rank, _)| *rank).max();
+        group.priority = declared.priority.or(by_name).unwrap_or(0);
+
+        warnings.extend(declared.warnings.iter().map(|warning| format!("{}: {warning}", outline.name)));
+        if let Some(GroupFault::Unreadable { problem }) = &group.fault {
+            warnings.push(format!("{} is skipped: {problem}", outline.name));
+        }
+        assumptions.into_iter().for_each(|assumption| assumed.entry(assumption).or_default().push(outline.name));
+        groups.push(group);
+    }
+    warnings.extend(assumed.into_iter().map(|(assumption, names)| format!("{}: {assumption}", names.join(", "))));
+    warnings.extend(account.warnings.iter().cloned());
+    groups
+}
+
+fn assemble(
+    outline: &Outline,
+    account: &Account,
+    declared: &mut Declared,
+    cluster: &ClusterState,
+    assumptions: &mut BTreeSet<&'static str>,
+) -> Group {
+    let mut declared_resources = Resources::default();
+    declared.resources.iter().for_each(|(name, amount)| declared_resources.set(name, *amount));
+    let mut group = Group {
+        name: outline.name.to_owned(),
+        kind: outline.kind,
+        target: outline.target,
+        distribution: outline.distribution(account),
+        declared_resources,
+        removal: declared.removal.clone(),
+        ..Group::default()
+    };
+    match account
+        .faults
+        .get(outline.name)
+        .cloned()
+        .map_or_else(|| outline.offerings(account, declared, cluster.vpc_cni, assumptions), Err)
+    {
+        Ok(offerings) => group.offerings = offerings,
+        Err(problem) => declared.errors.push(problem),
+    }
+    group.members = outline.members(account, &group.offerings, group.distribution);
+    if let Some(description) = outline.auto_scaling {
+        describe_auto_scaling_group(&mut group, description, account);
+    }
+    if let Some(status) = &outline.fleet {
+        describe_fleet(&mut group, status, outline.measure, declared);
+        // Without the list, or the weights, the members cannot be counted.
+        if !account.fleet_members.contains_key(outline.name) || group.offerings.is_empty() {
+            group.unlisted = status.fulfilled - group.live();
+        }
+    }
+    if group.fault.is_none() && !declared.errors.is_empty() {
+        group.fault = Some(GroupFault::Unreadable { problem: declared.errors.join("; ") });
+    }
+    group
+}
+
+fn describe_auto_scaling_group(group: &mut Group, description: &AutoScalingGroup, account: &Account) {
+    let is_suspended = |process: &str| description.suspended_processes.iter().any(|it| it.process_name == process);
+    (group.min, group.max) = (Units(description.min_size), Units(description.max_size));
+    group.fault = if description.status.is_some() {
+        Some(GroupFault::Deleting)
+    } else if description.operator.as_ref().is_some_and(|operator| operator.principal.is_some()) {
+        Some(GroupFault::Operated)
+    } else {
+        is_suspended("Launch").then_some(GroupFault::LaunchSuspended)
+    };
+    // A synchronous launch would pass over the warm pool that the user pays for.
+    group.supports_launch_instances = description.launch_configuration_name.is_none()
+        && description.warm_pool_configuration.is_none()
+        && group.distribution.markets().len() == 1;
+    group.rebalances_zones = description.availability_zones.len() > 1 && !is_suspended("AZRebalance");
+    group.replaces_at_risk_spot = description.capacity_rebalance;
+    group.termination_suspended = is_suspended("Terminate");
+    group.has_activity =
+        account.activities.iter().any(|it| it.auto_scaling_group_name == group.name && it.is_in_flight());
+    group.hooks = (account.hooks.iter())
+        .filter(|hook| hook.auto_scaling_group_name == group.name && hook.lifecycle_transition.ends_with("TERMINATING"))
+        .filter(|hook| hook.lifecycle_hook_name.to_lowercase().starts_with(HOOK_PREFIX))
+        .map(|hook| Hook {
+            name: hook.lifecycle_hook_name.clone(),
+            heartbeat_timeout: SignedDuration::from_secs(hook.heartbeat_timeout.into()),
+        })
+        .collect();
+}
+
+fn describe_fleet(group: &mut Group, status: &FleetStatus, measure: Measure, declared: &mut Declared) {
+    let limit = if measure == Measure::MemoryMib { i32::MAX as u32 } else { FLEET_LIMIT };
+    (group.min, group.max) = (Units(declared.min.unwrap_or(0)), Units(declared.max.unwrap_or(limit)));
+    if declared.max.is_none() {
+        declared.warnings.push("nothing bounds this fleet; tag it spotfall/max-size".to_owned());
+    }
+    if group.min > group.max {
+        declared.errors.push("the tag spotfall/min-size is above spotfall/max-size; correct one".to_owned());
+    }
+    if status.request_type != "maintain" {
+        declared
+            .errors
+            .push(format!("a fleet of type {} cannot be resized; make one of type maintain", status.request_type));
+        // It will never fill a gap, and can take no call to close one.
+        group.target = Units::ZERO;
+    }
+    group.modifying = status.state == "modifying";
+    group.replaces_at_risk_spot = status.replaces_at_risk_spot;
+    if !matches!(status.state, "submitted" | "active" | "modifying") {
+        group.fault = Some(GroupFault::Deleting);
+    }
+}

@@ -1,0 +1,24 @@
+//! AWS descriptions, reduced to groups of offerings.
+//!
+//! Each kind of group first becomes an [`Outline`], which says what else must be described: launch
+//! templates, then images and subnets, then instance types. With those it becomes a model group.
+
+mod account;
+pub mod descriptions;
+mod group;
+mod history;
+mod members;
+mod offerings;
+mod outline;
+mod prices;
+mod requirements;
+mod shape;
+mod tags;
+
+pub use account::Account;
+pub(crate) use group::groups;
+pub use history::is_fleet_failure;
+pub use offerings::TypeQuery;
+pub use outline::Outline;
+pub use prices::on_demand_price;
+pub use tags::{is_managed, tag_names};

@@ -1,0 +1,280 @@
+//! Everything that a group may launch: instance type by zone by market.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use spotfall_model::{Distribution, Offering, Pool, Units, VpcCni};
+
+use super::Account;
+use super::descriptions::*;
+use super::outline::{Measure, Outline, Source};
+use super::shape::Recipe;
+use super::tags::{Declared, tag};
+
+/// The question that `GetInstanceTypesFromInstanceRequirements` answers.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct TypeQuery {
+    pub requirements: InstanceRequirements,
+    pub architectures: Vec<String>,
+}
+
+/// A source with its template looked up and its overrides applied.
+struct Resolved<'a> {
+    launch: LaunchData,
+    template: Option<String>,
+    is_spot: bool,
+    weight: Option<&'a Number>,
+    subnets: Vec<String>,
+    zones: Vec<String>,
+}
+
+impl<'a> Outline<'a> {
+    /// Known once the templates are.
+    pub fn image_ids(&self, account: &Account) -> BTreeSet<String> {
+        self.resolved(account).filter_map(|source| source.launch.image_id).filter(|id| id.starts_with("ami-")).collect()
+    }
+
+    /// Known once the templates are.
+    pub fn subnet_ids(&self, account: &Account) -> BTreeSet<String> {
+        self.resolved(account).flat_map(|source| source.subnets).collect()
+    }
+
+    /// Known once the images are.
+    pub fn type_queries(&self, account: &Account) -> Vec<TypeQuery> {
+        self.resolved(account).filter_map(|source| self.type_query(&source, account)).collect()
+    }
+
+    /// Known once the queries are answered. Includes the types of members from older templates.
+    pub fn type_names(&self, account: &Account) -> BTreeSet<String> {
+        let launchable = self.resolved(account).flat_map(|source| self.types_of(&source, account));
+        launchable.chain(self.member_types(account)).collect()
+    }
+
+    pub(super) fn distribution(&self, account: &Account) -> Distribution {
+        let by_template = || {
+            if self.resolved(account).any(|source| source.is_spot) {
+                Distribution::SPOT
+            } else {
+                Distribution::ON_DEMAND
+            }
+        };
+        self.distribution.unwrap_or_else(by_template)
+    }
+
+    pub(super) fn offerings(
+        &self,
+        account: &Account,
+        declared: &Declared,
+        vpc_cni: Option<VpcCni>,
+        assumptions: &mut BTreeSet<&'static str>,
+    ) -> Result<Vec<Offering>, String> {
+        let markets = self.distribution(account).markets();
+        let mut offerings = BTreeMap::new();
+        for source in self.resolved(account) {
+            let recipe = Recipe {
+                launch: &source.launch,
+                image: source.launch.image_id.as_ref().and_then(|id| account.images.get(id)),
+                nodegroup_name: self.nodegroup().map(|(_, name)| name),
+                nodegroup: self.nodegroup().and_then(|(_, name)| account.nodegroups.get(name)),
+                kops_group: tag(self.tags, "kops.k8s.io/instancegroup"),
+                vpc_cni,
+                declared,
+            };
+            note_assumptions(&source, &recipe, self.templates().next().is_some(), assumptions);
+            let zones = source.zones(account)?;
+            for machine in self.machines(&source, account)? {
+                let offered = account.type_zones.get(&machine.instance_type);
+                for (zone, subnet) in
+                    zones.iter().filter(|(zone, _)| offered.is_none_or(|offered| offered.contains(**zone)))
+                {
+                    for &market in markets {
+                        let pool =
+                            Pool { instance_type: machine.instance_type.clone(), zone: (*zone).to_owned(), market };
+                        if account.quoted_price(&pool).is_none() {
+                            assumptions.insert(
+                                "prices are estimated from vCPUs, memory and GPUs, with spot at 35% of on-demand",
+                            );
+                        }
+                        let offering = Offering {
+                            instance_type: pool.instance_type.clone(),
+                            zone: pool.zone.clone(),
+                            market,
+                            weight: self.weight(source.weight, machine)?,
+                            subnet: subnet.map(|subnet| subnet.subnet_id.clone()),
+                            template: source.template.clone(),
+                            vcpus: machine.v_cpu_info.default_v_cpus,
+                            memory_mib: machine.memory_info.size_in_mi_b,
+                            price: account.price(&pool),
+                            shape: recipe.shape(
+                                machine,
+                                &pool,
+                                subnet.and_then(|subnet| subnet.availability_zone_id.as_deref()),
+                            ),
+                        };
+                        offerings.insert((pool, source.template.clone()), offering);
+                    }
+                }
+            }
+        }
+        if offerings.is_empty() {
+            return Err(
+                "none of its instance types is offered in its zones; change the types or the subnets".to_owned()
+            );
+        }
+        Ok(offerings.into_values().collect())
+    }
+
+    pub(super) fn weight(&self, declared: Option<&Number>, machine: &InstanceType) -> Result<Units, String> {
+        match self.measure {
+            Measure::Vcpus => Ok(Units(machine.v_cpu_info.default_v_cpus.max(1))),
+            Measure::MemoryMib => Ok(Units(machine.memory_info.size_in_mi_b.max(1))),
+            Measure::Weights => declared.map_or(Some(Units(1)), Number::units).ok_or_else(|| {
+                format!(
+                    "the weight of {} is not a whole number; scale all its weights and its target up",
+                    machine.instance_type
+                )
+            }),
+        }
+    }
+
+    fn resolved(&self, account: &Account) -> impl Iterator<Item = Resolved<'a>> {
+        self.sources.iter().map(|source| self.resolve(*source, account))
+    }
+
+    fn resolve(&self, source: Source<'a>, account: &Account) -> Resolved<'a> {
+        let version = source.template.and_then(|reference| account.template(reference));
+        let configuration = self.launch_configuration().and_then(|name| account.launch_configurations.get(name));
+        let mut launch = (version.map(|it| &it.launch_template_data).or(configuration.map(|it| &it.data)))
+            .cloned()
+            .unwrap_or_default();
+        let mut subnets = launch.network_interfaces.iter().find_map(|interface| interface.subnet_id.clone());
+        let mut zones = launch.placement.clone().and_then(|placement| placement.availability_zone);
+        if let Some(overrides) = source.overrides {
+            if overrides.instance_type.is_some() || overrides.instance_requirements.is_some() {
+                launch.instance_type.clone_from(&overrides.instance_type);
+                launch.instance_requirements.clone_from(&overrides.instance_requirements);
+            }
+            launch.image_id = overrides.image_id.clone().or(launch.image_id);
+            launch.block_device_mappings.splice(..0, overrides.block_device_mappings.iter().cloned());
+            subnets = overrides.subnet_id.clone().or(subnets);
+            zones = overrides
+                .availability_zone
+                .clone()
+                .or(overrides.placement.clone().and_then(|it| it.availability_zone))
+                .or(zones);
+        }
+        if let Some(group) = self.auto_scaling {
+            (subnets, zones) = (group.vpc_zone_identifier.clone(), Some(group.availability_zones.join(",")));
+        }
+        let listed = |text: Option<String>| text.and_then(|text| crate::words::list(&text).ok()).unwrap_or_default();
+        Resolved {
+            template: (version.map(|it| format!("{}:{}", it.launch_template_id, it.version_number)))
+                .or(configuration.map(|it| it.launch_configuration_name.clone())),
+            is_spot: launch
+                .instance_market_options
+                .as_ref()
+                .is_some_and(|it| it.market_type.as_deref() == Some("spot"))
+                || configuration.is_some_and(|it| it.spot_price.as_ref().is_some_and(|price| !price.is_empty())),
+            weight: source.overrides.and_then(|it| it.weighted_capacity.as_ref()),
+            subnets: listed(subnets),
+            zones: listed(zones),
+            launch,
+        }
+    }
+
+    fn type_query(&self, source: &Resolved, account: &Account) -> Option<TypeQuery> {
+        let requirements = source.launch.instance_requirements.clone()?;
+        let architectures = match source.launch.image_id.as_ref().and_then(|id| account.images.get(id)) {
+            Some(image) => vec![image.architecture.clone()],
+            None => vec!["x86_64".to_owned(), "arm64".to_owned()],
+        };
+        Some(TypeQuery { requirements, architectures })
+    }
+
+    fn types_of(&self, source: &Resolved, account: &Account) -> Vec<String> {
+        let Some(query) = self.type_query(source, account) else {
+            // Without the template, the members are the only sign of what it launches.
+            return source.launch.instance_type.clone().map_or_else(|| self.member_types(account), |name| vec![name]);
+        };
+        match account.matched_types.iter().find(|(asked, _)| *asked == query) {
+            Some((_, names)) => names.clone(),
+            None => account
+                .instance_types
+                .values()
+                .filter(|it| query.matches(it))
+                .map(|it| it.instance_type.clone())
+                .collect(),
+        }
+    }
+
+    fn machines<'b>(&self, source: &Resolved, account: &'b Account) -> Result<Vec<&'b InstanceType>, String> {
+        let names = self.types_of(source, account);
+        if names.is_empty() {
+            return Err(match (&source.launch.instance_requirements, self.launch_configuration()) {
+                (Some(_), _) => "no known instance type meets its requirements; widen them, or add `aws ec2 describe-instance-types`",
+                (None, Some(_)) => "its instance type is unknown; add `aws autoscaling describe-launch-configurations`",
+                (None, None) => "its instance type is unknown; add `aws ec2 describe-launch-template-versions` for its template",
+            }
+            .to_owned());
+        }
+        let describe = |name: &String| {
+            let missing = || {
+                format!(
+                    "{name} is not described; check that the region has it, or add `aws ec2 describe-instance-types`"
+                )
+            };
+            account.instance_types.get(name).ok_or_else(missing)
+        };
+        names.iter().map(describe).collect()
+    }
+}
+
+impl Resolved<'_> {
+    /// Each zone, with its subnet if that is known. A fleet that names neither may use any zone.
+    fn zones<'b>(&'b self, account: &'b Account) -> Result<BTreeMap<&'b str, Option<&'b Subnet>>, String> {
+        let mut zones: BTreeMap<_, _> = self.zones.iter().map(|zone| (zone.as_str(), None)).collect();
+        for id in &self.subnets {
+            match account.subnets.get(id) {
+                Some(subnet) => drop(zones.insert(&subnet.availability_zone, Some(subnet))),
+                None if self.zones.is_empty() => {
+                    return Err(format!("the zone of {id} is unknown; add `aws ec2 describe-subnets`"));
+                }
+                None => {}
+            }
+        }
+        if zones.is_empty() {
+            zones.extend(account.type_zones.values().flatten().map(|zone| (zone.as_str(), None)));
+        }
+        if zones.is_empty() {
+            Err("it names no zone or subnet; name them in its overrides".to_owned())
+        } else {
+            Ok(zones)
+        }
+    }
+}
+
+fn note_assumptions(
+    source: &Resolved,
+    recipe: &Recipe,
+    names_template: bool,
+    assumptions: &mut BTreeSet<&'static str>,
+) {
+    if source.template.is_none() && names_template {
+        assumptions.insert("no launch template was given, so EKS's defaults are assumed");
+    } else if recipe.image.is_none() {
+        assumptions.insert("the image is not described, so an EKS Linux image is assumed");
+    }
+    if recipe.nodegroup_name.is_some() && recipe.nodegroup.is_none() {
+        assumptions
+            .insert("`aws eks describe-nodegroup` was not given, so only the labels and taints in tags are known");
+    }
+}
+
+impl Number {
+    pub(super) fn units(&self) -> Option<Units> {
+        let value = match self {
+            Self::Text(text) => text.trim().parse().ok()?,
+            Self::Double(value) => *value,
+        };
+        (value >= 1.0 && value.fract() == 0.0).then_some(Units(value as u32))
+    }
+}

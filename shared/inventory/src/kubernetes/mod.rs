@@ -1,0 +1,54 @@
+//! Kubernetes objects, decoded only as far as scheduling needs.
+
+mod annotations;
+mod marks;
+mod meta;
+mod node;
+mod pod;
+mod policy;
+mod reader;
+mod requests;
+mod settings;
+mod storage;
+
+pub use marks::marks_patch;
+pub use node::read_node;
+pub use reader::ClusterReader;
+pub use settings::{PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, setting_names};
+
+/// The kinds of object that Spotfall reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Pod,
+    Node,
+    DaemonSet,
+    Namespace,
+    PersistentVolumeClaim,
+    PersistentVolume,
+    StorageClass,
+    CSINode,
+    VolumeAttachment,
+    PodDisruptionBudget,
+    ConfigMap,
+}
+
+impl Kind {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        use Kind::*;
+        [
+            Pod,
+            Node,
+            DaemonSet,
+            Namespace,
+            PersistentVolumeClaim,
+            PersistentVolume,
+            StorageClass,
+            CSINode,
+            VolumeAttachment,
+            PodDisruptionBudget,
+            ConfigMap,
+        ]
+        .into_iter()
+        .find(|kind| format!("{kind:?}") == name)
+    }
+}

@@ -1,0 +1,61 @@
+//! Small objects that set policy: disruption budgets, the VPC CNI's mode and group priorities.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use spotfall_model::{Budget, VpcCni};
+
+use super::meta::{Object, Selector};
+use crate::{files, words};
+
+#[derive(Default, Deserialize)]
+pub(super) struct BudgetSpec {
+    selector: Option<Selector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct BudgetStatus {
+    disruptions_allowed: u32,
+    observed_generation: i64,
+}
+
+pub(super) fn budget(Object { metadata, spec, status }: Object<BudgetSpec, BudgetStatus>) -> Budget {
+    // The API server refuses evictions until the controller has caught up with an edit.
+    let is_current = status.observed_generation >= metadata.generation;
+    Budget {
+        namespace: metadata.namespace().to_owned(),
+        name: metadata.name,
+        selector: spec.selector.map(Into::into),
+        disruptions_allowed: if is_current { status.disruptions_allowed } else { 0 },
+    }
+}
+
+/// From the `aws-node` DaemonSet.
+pub(super) fn vpc_cni(daemon_set: &Value) -> VpcCni {
+    let containers = daemon_set["spec"]["template"]["spec"]["containers"].as_array().into_iter().flatten();
+    let variables: Vec<_> = containers.filter_map(|container| container["env"].as_array()).flatten().collect();
+    let is_on = |name: &str| {
+        variables
+            .iter()
+            .any(|variable| variable["name"] == name && variable["value"].as_str().map(words::flag) == Some(Ok(true)))
+    };
+    VpcCni {
+        prefix_delegation: is_on("ENABLE_PREFIX_DELEGATION"),
+        custom_networking: is_on("AWS_VPC_K8S_CNI_CUSTOM_NETWORK_CFG"),
+    }
+}
+
+/// The `priorities` key of Cluster Autoscaler's priority-expander ConfigMap.
+pub(super) fn priorities(yaml: &str) -> Result<Vec<(i32, String)>, String> {
+    let mut all = Vec::new();
+    for (priority, patterns) in files::yaml::<BTreeMap<i32, Vec<String>>>(yaml)?.into_iter().flatten() {
+        for pattern in patterns {
+            regex_lite::Regex::new(&pattern)
+                .map_err(|error| format!("{pattern:?} is no regular expression: {error}"))?;
+            all.push((priority, pattern));
+        }
+    }
+    Ok(all)
+}

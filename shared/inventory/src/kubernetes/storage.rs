@@ -1,0 +1,212 @@
+//! Claims, volumes and storage classes, joined into what each claim demands of a node.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use spotfall_model::{
+    Attachment, Claim, EBS_DRIVER, Node, NodeSelector, NodeSelectorTerm, Operator, Requirement, labels,
+};
+
+use super::meta::{Metadata, Object};
+
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const IN_TREE_EBS: &str = "kubernetes.io/aws-ebs";
+
+#[derive(Default)]
+pub(super) struct Storage {
+    pub claims: Vec<Object<ClaimSpec, ClaimStatus>>,
+    pub volumes: BTreeMap<String, Object<VolumeSpec>>,
+    pub classes: BTreeMap<String, StorageClass>,
+    pub drivers: BTreeMap<String, CsiNodeSpec>,
+    pub attachments: Vec<AttachmentSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ClaimSpec {
+    volume_name: String,
+    storage_class_name: String,
+    access_modes: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ClaimStatus {
+    phase: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct VolumeSpec {
+    node_affinity: VolumeAffinity,
+    csi: Option<CsiSource>,
+    aws_elastic_block_store: Option<EbsSource>,
+}
+
+#[derive(Default, Deserialize)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CsiSource {
+    driver: String,
+    volume_handle: String,
+}
+
+#[derive(Deserialize)]
+struct EbsSource {
+    #[serde(rename = "volumeID")]
+    volume_id: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct StorageClass {
+    pub metadata: Metadata,
+    provisioner: String,
+    volume_binding_mode: String,
+    allowed_topologies: Vec<Topology>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    match_label_expressions: Vec<TopologyLabel>,
+}
+
+#[derive(Deserialize)]
+struct TopologyLabel {
+    key: String,
+    values: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct CsiNodeSpec {
+    drivers: Option<Vec<Driver>>,
+}
+
+#[derive(Deserialize)]
+struct Driver {
+    name: String,
+    allocatable: Option<Allocatable>,
+}
+
+#[derive(Deserialize)]
+struct Allocatable {
+    count: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct AttachmentSpec {
+    node_name: String,
+    source: AttachmentSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AttachmentSource {
+    persistent_volume_name: String,
+}
+
+impl Storage {
+    pub(super) fn claims(&self) -> BTreeMap<String, Claim> {
+        self.claims.iter().map(|claim| (claim.metadata.full_name(), self.claim(claim))).collect()
+    }
+
+    /// Gives each node its attachment limits, and the volumes that are attached to it.
+    pub(super) fn equip(&self, nodes: &mut BTreeMap<String, Node>) {
+        for (name, node) in nodes.iter_mut() {
+            let drivers = self.drivers.get(name).and_then(|spec| spec.drivers.as_ref()).into_iter().flatten();
+            let limit = |driver: &Driver| Some((driver.name.clone(), driver.allocatable.as_ref()?.count?));
+            node.shape.volume_limits = drivers.filter_map(limit).collect();
+        }
+        for attached in &self.attachments {
+            let volume = self.volumes.get(&attached.source.persistent_volume_name);
+            if let (Some(node), Some(volume)) = (nodes.get_mut(&attached.node_name), volume) {
+                node.attachments.extend(volume.spec.attachment());
+            }
+        }
+    }
+
+    fn claim(&self, claim: &Object<ClaimSpec, ClaimStatus>) -> Claim {
+        let resolved = match (claim.metadata.deletion_timestamp, claim.spec.volume_name.as_str()) {
+            (Some(_), _) => Err("is being deleted"),
+            _ if claim.status.phase == "Lost" => Err("has lost its volume"),
+            (None, "") => self.unbound(claim),
+            (None, volume) => self.volumes.get(volume).map(bound).ok_or("is bound to a volume that does not exist"),
+        };
+        let single_pod = claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+        resolved.map_or_else(
+            |problem| Claim { blocked: Some(problem), ..Claim::default() },
+            |claim| Claim { single_pod, ..claim },
+        )
+    }
+
+    fn unbound(&self, claim: &Object<ClaimSpec, ClaimStatus>) -> Result<Claim, &'static str> {
+        let class_name = claim
+            .metadata
+            .annotation("volume.beta.kubernetes.io/storage-class")
+            .unwrap_or(&claim.spec.storage_class_name);
+        let class = (self.classes.get(class_name).filter(|class| class.volume_binding_mode == "WaitForFirstConsumer"))
+            .ok_or("must be bound before its pod can be scheduled")?;
+        let driver = match class.provisioner.as_str() {
+            "kubernetes.io/no-provisioner" => {
+                return Err("waits for a volume made by hand, which Spotfall does not model");
+            }
+            IN_TREE_EBS => EBS_DRIVER,
+            driver => driver,
+        };
+        let mut terms: Vec<_> = class.allowed_topologies.iter().map(Topology::term).collect();
+        if let Some(node) = claim.metadata.annotation(SELECTED_NODE) {
+            terms.resize_with(terms.len().max(1), NodeSelectorTerm::default);
+            terms.iter_mut().for_each(|term| term.match_fields.push(Requirement::equals("metadata.name", node)));
+        }
+        Ok(Claim {
+            reach: (!terms.is_empty()).then_some(NodeSelector { terms }),
+            attachment: Some(Attachment { driver: driver.to_owned(), volume: claim.metadata.full_name() }),
+            ..Claim::default()
+        })
+    }
+}
+
+fn bound(volume: &Object<VolumeSpec>) -> Claim {
+    // One label can name several zones, as `a__b`.
+    let zone_label = |key: &str| {
+        let values = volume.metadata.labels.get(key)?.split("__").map(str::to_owned).collect();
+        Some(Requirement { key: key.to_owned(), operator: Operator::In, values })
+    };
+    Claim {
+        reach: volume.spec.node_affinity.required.clone(),
+        zone_labels: [labels::ZONE, labels::REGION, labels::BETA_ZONE, labels::BETA_REGION]
+            .into_iter()
+            .filter_map(zone_label)
+            .collect(),
+        attachment: volume.spec.attachment(),
+        ..Claim::default()
+    }
+}
+
+impl VolumeSpec {
+    fn attachment(&self) -> Option<Attachment> {
+        let csi = self.csi.as_ref().map(|csi| (csi.driver.as_str(), &csi.volume_handle));
+        let (driver, volume) = csi.or_else(|| Some((EBS_DRIVER, &self.aws_elastic_block_store.as_ref()?.volume_id)))?;
+        Some(Attachment { driver: driver.to_owned(), volume: volume.clone() })
+    }
+}
+
+impl Topology {
+    fn term(&self) -> NodeSelectorTerm {
+        let one_of = |label: &TopologyLabel| Requirement {
+            key: label.key.clone(),
+            operator: Operator::In,
+            values: label.values.clone(),
+        };
+        NodeSelectorTerm {
+            match_expressions: self.match_label_expressions.iter().map(one_of).collect(),
+            match_fields: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The plain types that every other crate speaks: what was observed, what is remembered and what
+//! was decided. Nothing here reads a clock or talks to anything.
+
+mod failure;
+mod group;
+mod hold_off;
+pub mod labels;
+mod memory;
+mod node;
+mod plan;
+mod pod;
+mod reason;
+mod removal;
+mod resources;
+mod selector;
+mod settings;
+mod snapshot;
+mod taint;
+mod units;
+mod volume;
+
+pub use failure::*;
+pub use group::*;
+pub use hold_off::*;
+pub use jiff::{SignedDuration, Timestamp};
+pub use memory::*;
+pub use node::*;
+pub use plan::*;
+pub use pod::*;
+pub use reason::*;
+pub use removal::*;
+pub use resources::*;
+pub use selector::*;
+pub use settings::*;
+pub use snapshot::*;
+pub use taint::*;
+pub use units::*;
+pub use volume::*;
+
+/// `start + wait`, for times that come from outside and so may lie at the edge of the calendar.
+pub fn after(start: Timestamp, wait: SignedDuration) -> Timestamp {
+    let edge = if wait.is_negative() { Timestamp::MIN } else { Timestamp::MAX };
+    start.checked_add(wait).unwrap_or(edge)
+}

@@ -1,0 +1,156 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Backoff, HoldOff, Market, NodeShape, Notice, Pool, Timestamp, Units};
+
+/// The version of [`Memory`]'s stored form.
+pub const MEMORY_FORMAT: u32 = 1;
+
+/// What one pass leaves for the next. Every entry expires, or goes with the thing it describes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub groups: BTreeMap<String, GroupMemory>,
+    pub workloads: BTreeMap<String, WorkloadMemory>,
+    pub hold_offs: Vec<HoldOff>,
+    /// By instance.
+    pub notices: BTreeMap<String, Notice>,
+    /// By node: since when it could have been removed.
+    pub unneeded_since: BTreeMap<String, Timestamp>,
+    /// By node: the wait after a removal that had to be undone.
+    pub undone: BTreeMap<String, Backoff>,
+    /// The wait after a failed return to spot.
+    pub failed_returns: Option<Backoff>,
+    pub last_rebalance: Option<Timestamp>,
+    /// Until then, a tick that finds nothing amiss need not read the whole cluster.
+    pub quiet_until: Option<Timestamp>,
+}
+
+impl Memory {
+    /// Only what was learned by looking, without orders, deadlines or hold-offs.
+    pub fn observations(self) -> Self {
+        let shapes_only =
+            |(name, group): (String, GroupMemory)| (name, GroupMemory { shapes: group.shapes, ..Default::default() });
+        Self {
+            groups: self.groups.into_iter().map(shapes_only).collect(),
+            unneeded_since: self.unneeded_since,
+            quiet_until: self.quiet_until,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupMemory {
+    /// The gap between target and live members, oldest part first.
+    pub orders: Vec<Order>,
+    /// Our last change of the target, until a read shows it.
+    pub write: Option<Write>,
+    /// `LaunchInstances` calls with no definite answer yet.
+    pub launches: Vec<Launch>,
+    /// Instances that `LaunchInstances` returned, until the group shows them and counts them.
+    pub launched: BTreeMap<String, Launched>,
+    /// `LaunchInstances` was not allowed, and is not tried again before this time.
+    pub launch_denied_until: Option<Timestamp>,
+    pub guard: Option<Guard>,
+    /// By instance: members that have not yet become usable nodes.
+    pub booting: BTreeMap<String, Boot>,
+    /// By instance: when we terminated it, until the group shows that.
+    pub ended: BTreeMap<String, Timestamp>,
+    /// By instance: its last lifecycle heartbeat.
+    pub heartbeats: BTreeMap<String, Timestamp>,
+    pub modifying_since: Option<Timestamp>,
+    /// By template and instance type: what real nodes showed.
+    pub shapes: BTreeMap<String, Learned>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub units: Units,
+    pub market: Market,
+    pub since: Timestamp,
+    /// Whether Spotfall asked for it, rather than found it.
+    pub ours: bool,
+    /// It failed or ran out of time, and no longer counts as supply.
+    pub lapsed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Write {
+    pub from: Units,
+    pub to: Units,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// Empty in a plan. It is filled in when the intent is saved.
+    pub token: String,
+    pub zone: String,
+    pub units: Units,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launched {
+    pub pool: Pool,
+    pub at: Timestamp,
+}
+
+/// The watch kept on a group after its target was lowered, in case a launch still lands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    pub quiet_since: Timestamp,
+    /// Instances whose scale-in protection is ours.
+    pub protected: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    pub since: Timestamp,
+    /// We saw it ordered, so it is known to be new.
+    pub witnessed: bool,
+    /// Its time ran out, and its group has been held off for it.
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Learned {
+    pub shape: NodeShape,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkloadMemory {
+    /// When its pods first waited on spot.
+    pub spot_since: Option<Timestamp>,
+    /// The spot groups that were asked since then.
+    pub spot_groups: BTreeSet<String>,
+    /// Booting instances that its pods were planned on.
+    pub bought: BTreeSet<String>,
+    /// Purchases in a row to which none of its pods bound.
+    pub fruitless: u32,
+    /// By group: orders in a row that were placed in the hope of a particular zone.
+    pub zone_attempts: BTreeMap<String, u32>,
+    /// When either count last grew.
+    pub last_miss: Option<Timestamp>,
+    /// A pod that stays unbound although it seems to fit on a usable node.
+    pub unbound: Option<Unbound>,
+    /// What its pods' Events last said about not being placed.
+    pub reported: Option<Reported>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unbound {
+    pub pod: String,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reported {
+    pub digest: u32,
+    pub at: Timestamp,
+}

@@ -1,0 +1,37 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Attachment, Labels, Marks, Resources, Taint, Timestamp};
+
+/// What the scheduler sees of a node, real or predicted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeShape {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    /// The most volumes that each CSI driver can attach.
+    pub volume_limits: BTreeMap<String, u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    /// The EC2 instance in the node's provider ID.
+    pub instance: Option<String>,
+    /// Whether there is any provider ID. Without one, the node could be any instance.
+    pub identified: bool,
+    pub created: Timestamp,
+    pub is_ready: bool,
+    /// When `is_ready` last changed.
+    pub since: Timestamp,
+    pub shape: NodeShape,
+    pub attachments: BTreeSet<Attachment>,
+    pub marks: Marks,
+    /// The annotation that forbids voluntary removal.
+    pub pinned_by: Option<&'static str>,
+    /// Another controller asks for a moment before the instance ends.
+    pub delays_deletion: bool,
+    /// One of its pods could not be read, so its load is unknown.
+    pub has_unreadable_pod: bool,
+}

@@ -1,0 +1,259 @@
+//! Why a pod has no node and why a node stays, as data and in words.
+
+use std::fmt::{self, Display};
+
+use serde::{Serialize, Serializer};
+use thiserror::Error;
+
+use crate::resources::show_amount;
+use crate::{CPU, EPHEMERAL_STORAGE, GroupObstacle, MEMORY, Market, PODS, Timestamp, Units};
+
+/// Serializes as the reason's own fields plus a `message` for people.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explained<T>(pub T);
+
+impl<T: Serialize + Display> Serialize for Explained<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct WithMessage<'a, T> {
+            #[serde(flatten)]
+            reason: &'a T,
+            message: String,
+        }
+        WithMessage { reason: &self.0, message: self.0.to_string() }.serialize(serializer)
+    }
+}
+
+/// The scheduler filter that a pod fails on a node.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "filter", rename_all = "kebab-case")]
+pub enum Misfit {
+    #[error("{}", shortage(resource, *needed, *free, instance_type))]
+    Resource { resource: String, needed: i64, free: i64, instance_type: String },
+    #[error("does not tolerate the taint {taint}")]
+    Taint { taint: String },
+    #[error(
+        "needs a node with {requirement}, which {instance_type} in {zone} lacks; if the group's nodes do have it, \
+         tag the group k8s.io/cluster-autoscaler/node-template/label/<key>"
+    )]
+    Labels { requirement: String, instance_type: String, zone: String },
+    #[error("host port {port} is taken")]
+    HostPort { port: u16 },
+    #[error("the claim {claim} needs a node with {requirement}")]
+    VolumeReach { claim: String, requirement: String },
+    #[error("the claim {claim} {problem}")]
+    Claim { claim: String, problem: &'static str },
+    #[error("would pass the limit of {limit} {driver} volumes on a node")]
+    VolumeLimit { driver: String, limit: u32 },
+    #[error("no pod that it must be near runs in the same {topology_key}")]
+    Affinity { topology_key: String },
+    #[error("pod anti-affinity rules out this {topology_key}")]
+    AntiAffinity { topology_key: String },
+    #[error("would be spread too unevenly over {topology_key}")]
+    Spread { topology_key: String },
+    #[error("needs the node label {topology_key}, for its spread or affinity")]
+    MissingTopology { topology_key: String },
+    #[error("depends on {topology_key}, and AWS decides which one a new node is in")]
+    UncertainTopology { topology_key: String },
+}
+
+fn shortage(resource: &str, needed: i64, free: i64, instance_type: &str) -> String {
+    let name = match resource {
+        CPU => "CPU",
+        PODS => "pod slot",
+        other => other,
+    };
+    let (needs, has) = (show_amount(resource, needed), show_amount(resource, free));
+    let text = format!("needs {needs} {name}; {instance_type}, which this group may launch, has {has} free");
+    if free > 0 || [CPU, MEMORY, EPHEMERAL_STORAGE, PODS].contains(&resource) {
+        return text;
+    }
+    format!(
+        "{text}; if its nodes do offer it, tag the group k8s.io/cluster-autoscaler/node-template/resources/{resource}"
+    )
+}
+
+/// Why a group cannot grow for any pod.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "fault", rename_all = "kebab-case")]
+pub enum GroupFault {
+    #[error("{problem}")]
+    Unreadable { problem: String },
+    #[error("its Launch process is suspended; resume it with `aws autoscaling resume-processes`")]
+    LaunchSuspended,
+    #[error("it is being deleted")]
+    Deleting,
+    #[error("another AWS service operates it")]
+    Operated,
+    #[error("it is stuck in the state `modifying`")]
+    StuckModifying,
+}
+
+/// Why one group does not take one pod.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Obstacle {
+    #[error(transparent)]
+    Misfit(Misfit),
+    #[error(transparent)]
+    Fault(GroupFault),
+    #[error("at its maximum size of {max}; raise that to let it grow")]
+    AtMaximum { max: Units },
+    #[error("held off until {until:.0}: {cause}")]
+    HeldOff { until: Timestamp, cause: String },
+    #[error("has not filled the {unfilled} already asked of it")]
+    Stalled { unfilled: Units },
+    #[error(
+        "a node in {zone} would unbalance it, and AZRebalance would then terminate nodes without a drain; run \
+         `aws autoscaling suspend-processes --scaling-processes AZRebalance --auto-scaling-group-name {}`",
+        shell_quoted(group)
+    )]
+    WouldUnbalance { group: String, zone: String },
+    #[error("{attempts} launches missed the zone that the pod needs; use a group per zone, or allow LaunchInstances")]
+    ZoneMissed { attempts: u32 },
+    #[error("on-demand, which the pod's annotation forbids")]
+    OnDemandForbidden,
+    #[error("on-demand, and the pod waits for spot until {until:.0}")]
+    StillPatient { until: Timestamp },
+    #[error("spot, and the pod cannot wait for it any longer")]
+    OutOfPatience,
+    #[error("no better a place for the pod than where it runs")]
+    NoBetter,
+    #[error("its next instance would not be {market}")]
+    OtherMarket { market: Market },
+}
+
+/// Group names may hold any character, and the command is there to be pasted.
+fn shell_quoted(word: &str) -> String {
+    if word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Why nothing is bought for a pod.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Unplaced {
+    #[error("no group can take it: {}", Listed(groups))]
+    NoGroup { groups: Vec<GroupObstacle> },
+    #[error("no group is managed; tag an Auto Scaling group or fleet spotfall/cluster=<cluster name>")]
+    NothingManaged,
+    #[error("no node would help: {0}")]
+    Blocked(Misfit),
+    #[error(
+        "{purchases} purchases in a row went unused, so buying pauses until {until:.0}. Spotfall expects the pod \
+         to fit on a new node of {group}. The scheduler says: {scheduler}"
+    )]
+    Fruitless { purchases: u32, until: Timestamp, group: String, scheduler: String },
+    #[error("uses {feature}, which Spotfall does not model; grow its group by other means")]
+    NotModelled { feature: &'static str },
+    #[error(
+        "belongs to the scheduler {scheduler}; list that in the setting `schedulers` if it filters like the default one"
+    )]
+    OtherScheduler { scheduler: String },
+    #[error("{problem}")]
+    BadAnnotation { problem: String },
+    #[error("has no room on the other nodes, and its move is not worth a new one")]
+    NoRoom,
+    #[error("has scheduling gates")]
+    Gated,
+    #[error("is preempting other pods on {node}")]
+    Preempting { node: String },
+    #[error("has priority {priority}, which is below `expendable-priority-cutoff`")]
+    Expendable { priority: i32 },
+    #[error("asks for no node before {until:.0}")]
+    Delayed { until: Timestamp },
+}
+
+/// Why a node is not removed.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Kept {
+    #[error("it is in no managed group")]
+    Unmanaged,
+    #[error("it is still starting")]
+    Arriving,
+    #[error("another tool is removing it")]
+    RemovedByOthers,
+    #[error("scale-down is turned off")]
+    Disabled,
+    #[error("it has the annotation {annotation}")]
+    Pinned { annotation: &'static str },
+    #[error("its group cannot be changed now")]
+    GroupUnavailable,
+    #[error("not everything that its removal depends on could be read")]
+    IncompleteData,
+    #[error("{unready} of {nodes} nodes are unready, so nothing is removed voluntarily")]
+    ClusterUnhealthy { unready: usize, nodes: usize },
+    #[error("its group is at its minimum size of {min}")]
+    AtMinimum { min: Units },
+    #[error("its group's split between spot and on-demand requires it")]
+    RequiredByDistribution,
+    #[error(
+        "removing it would unbalance its group, and AZRebalance would then terminate nodes without a drain; run \
+         `aws autoscaling suspend-processes --scaling-processes AZRebalance --auto-scaling-group-name {}`",
+        shell_quoted(group)
+    )]
+    WouldUnbalance { group: String },
+    #[error("{percent}% of it is requested")]
+    InUse { percent: u32 },
+    #[error("other pods are planned on it")]
+    Receiving,
+    #[error("{pod} {blocker}")]
+    Blocked { pod: String, blocker: Blocker },
+    #[error("{pod} fits nowhere else")]
+    NoRoom { pod: String },
+    #[error("it can go at {until:.0}")]
+    NotYet { until: Timestamp },
+    #[error("its last removal was undone, and the next is not tried before {until:.0}")]
+    BackingOff { until: Timestamp },
+    #[error("it waits for other removals to finish")]
+    Queued,
+}
+
+/// Why a pod is not evicted voluntarily.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Blocker {
+    #[error("has the annotation {annotation}")]
+    Annotation { annotation: &'static str },
+    #[error("has no controller to recreate it")]
+    NoController,
+    #[error("has a custom controller; annotate it safe-to-evict, or turn off `skip-nodes-with-custom-controller-pods`")]
+    CustomController,
+    #[error(
+        "keeps data in the local volume {volume}; annotate it safe-to-evict, or turn off `skip-nodes-with-local-storage`"
+    )]
+    LocalStorage { volume: String },
+    #[error("is a young kube-system pod with no PodDisruptionBudget")]
+    SystemPod,
+    #[error("is under the PodDisruptionBudget {budget}, which allows no more disruption")]
+    Budget { budget: String },
+    #[error("is under several PodDisruptionBudgets, so the API server refuses to evict it")]
+    SeveralBudgets,
+}
+
+/// Why a removal is given up.
+#[derive(Clone, Debug, PartialEq, Error, Serialize)]
+#[serde(tag = "undo", rename_all = "kebab-case")]
+pub enum Undo {
+    #[error(transparent)]
+    Kept(Kept),
+    #[error("it has recovered")]
+    Recovered,
+    #[error("its removal did not finish in time")]
+    TimedOut,
+}
+
+struct Listed<'a, T>(&'a [T]);
+
+impl<T: Display> Display for Listed<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| write!(f, "{}{item}", if index == 0 { "" } else { ". " }))
+    }
+}

@@ -1,0 +1,96 @@
+use crate::SignedDuration;
+
+/// The ConfigMap `kube-system/spotfall`. `docs/settings.md` explains each field.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub spot_patience: SignedDuration,
+    pub on_demand_patience: SignedDuration,
+    pub hold_off: SignedDuration,
+    pub max_hold_off: SignedDuration,
+    pub boot_timeout: SignedDuration,
+    pub unknown_taint_grace: SignedDuration,
+    pub bind_timeout: SignedDuration,
+    pub fruitless_pause: SignedDuration,
+    pub protection_time: SignedDuration,
+    pub stale_read_timeout: SignedDuration,
+    pub follow_up_interval: SignedDuration,
+    pub launch_instances: bool,
+    pub suspend_az_rebalance: bool,
+    pub expendable_priority_cutoff: i32,
+    pub startup_taints: Vec<String>,
+    pub schedulers: Vec<String>,
+
+    pub scale_down: bool,
+    pub scale_down_interval: SignedDuration,
+    pub empty_time: SignedDuration,
+    pub unneeded_time: SignedDuration,
+    pub unready_time: SignedDuration,
+    pub utilization_threshold: f64,
+    pub gpu_utilization_threshold: f64,
+    pub ignore_daemon_sets: bool,
+    pub skip_local_storage: bool,
+    pub skip_system_pods: bool,
+    pub skip_custom_controllers: bool,
+    pub system_pod_timeout: SignedDuration,
+    pub max_unready_percent: u32,
+    pub ok_unready_count: u32,
+
+    pub disruption_percent: u32,
+    pub settle_time: SignedDuration,
+    pub drain_timeout: SignedDuration,
+    pub detach_timeout: SignedDuration,
+    pub interruption_margin: SignedDuration,
+    pub rebalance: bool,
+    pub rebalance_interval: SignedDuration,
+    pub return_to_spot: bool,
+    pub on_demand_stay: SignedDuration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (seconds, minutes) = (SignedDuration::from_secs, SignedDuration::from_mins);
+        Self {
+            spot_patience: seconds(60),
+            on_demand_patience: minutes(3),
+            hold_off: minutes(3),
+            max_hold_off: minutes(30),
+            boot_timeout: minutes(15),
+            unknown_taint_grace: minutes(2),
+            bind_timeout: minutes(2),
+            fruitless_pause: minutes(60),
+            protection_time: seconds(60),
+            stale_read_timeout: seconds(20),
+            follow_up_interval: seconds(2),
+            launch_instances: true,
+            suspend_az_rebalance: false,
+            expendable_priority_cutoff: -10,
+            startup_taints: Vec::new(),
+            schedulers: Vec::new(),
+
+            scale_down: true,
+            scale_down_interval: minutes(2),
+            empty_time: minutes(2),
+            unneeded_time: minutes(10),
+            unready_time: minutes(20),
+            utilization_threshold: 0.5,
+            gpu_utilization_threshold: 0.5,
+            ignore_daemon_sets: false,
+            skip_local_storage: true,
+            skip_system_pods: true,
+            skip_custom_controllers: true,
+            system_pod_timeout: minutes(60),
+            max_unready_percent: 45,
+            ok_unready_count: 3,
+
+            disruption_percent: 10,
+            settle_time: seconds(5),
+            drain_timeout: minutes(10),
+            detach_timeout: minutes(2),
+            interruption_margin: seconds(10),
+            rebalance: true,
+            rebalance_interval: minutes(5),
+            return_to_spot: true,
+            on_demand_stay: minutes(10),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+
+use spotfall_model::{
+    Boot, Group, GroupFault, GroupMemory, Member, MemberState, Node, Settings, Timestamp, Units, after,
+};
+
+/// A group as it will read once AWS shows everything that we have done to it.
+pub(crate) struct GroupView {
+    group: Group,
+    /// The read shows our last write, and no call's answer is outstanding.
+    pub is_settled: bool,
+    /// It grows through `LaunchInstances`.
+    pub launches_directly: bool,
+}
+
+impl GroupView {
+    pub(super) fn new(read: &Group, memory: &mut GroupMemory, settings: &Settings, now: Timestamp) -> Self {
+        let is_recent = |at: Timestamp| now < after(at, settings.stale_read_timeout);
+        memory.write.take_if(|write| !is_recent(write.at) && !read.modifying);
+        memory.launched.retain(|_, launched| is_recent(launched.at));
+        memory.ended.retain(|_, at| is_recent(*at));
+        memory.launches.retain(|launch| now < after(launch.at, settings.on_demand_patience));
+        memory.launch_denied_until.take_if(|until| *until <= now);
+        memory.modifying_since = read.modifying.then(|| memory.modifying_since.unwrap_or(now));
+
+        let mut view = Self {
+            group: read.clone(),
+            is_settled: !read.modifying && memory.launches.is_empty(),
+            launches_directly: read.supports_launch_instances
+                && settings.launch_instances
+                && memory.launch_denied_until.is_none(),
+        };
+        view.show_our_writes(memory);
+        if memory.modifying_since.is_some_and(|since| now >= after(since, settings.spot_patience)) {
+            view.fault.get_or_insert(GroupFault::StuckModifying);
+        }
+        view
+    }
+
+    fn show_our_writes(&mut self, memory: &GroupMemory) {
+        if let Some(write) = memory.write.filter(|write| self.target == write.from) {
+            self.target = write.to;
+            self.is_settled = false;
+        }
+        for member in
+            self.group.members.iter_mut().filter(|member| member.is_live() && memory.ended.contains_key(&member.id))
+        {
+            member.state = MemberState::Terminating;
+            self.is_settled = false;
+        }
+        for (id, launched) in &memory.launched {
+            if self.members.iter().all(|member| member.id != *id) {
+                let (pool, weight) = (launched.pool.clone(), self.weight_of(&launched.pool.instance_type));
+                self.members.push(Member {
+                    id: id.clone(),
+                    pool,
+                    weight,
+                    state: MemberState::Pending,
+                    ..Member::default()
+                });
+                self.is_settled = false;
+            }
+        }
+    }
+
+    /// The live units in each zone that the group can launch in.
+    pub(crate) fn zone_sizes(&self) -> BTreeMap<&str, Units> {
+        let in_zone = |zone: &str| {
+            self.live_members().filter(|member| member.pool.zone == zone).map(|member| member.weight).sum()
+        };
+        self.zones().into_iter().map(|zone| (zone, in_zone(zone))).collect()
+    }
+}
+
+/// Starts the clock on each member that has no Node yet, or a young one. It stops when the node is usable.
+pub(super) fn note_boots(
+    group: &Group,
+    nodes: &BTreeMap<&str, &Node>,
+    memory: &mut GroupMemory,
+    settings: &Settings,
+    now: Timestamp,
+) {
+    let mut known = std::mem::take(&mut memory.booting);
+    for member in group.live_members() {
+        let node = nodes.get(member.id.as_str());
+        let witnessed = !memory.orders.is_empty() || memory.launched.contains_key(&member.id);
+        let is_new = node.is_none_or(|node| now < after(node.created, settings.boot_timeout));
+        let since = node.map_or(now, |node| node.created);
+        let boot = known.remove(&member.id).or(is_new.then_some(Boot { since, witnessed, failed: false }));
+        memory.booting.extend(boot.map(|boot| (member.id.clone(), boot)));
+    }
+}
+
+impl Deref for GroupView {
+    type Target = Group;
+    fn deref(&self) -> &Group {
+        &self.group
+    }
+}
+
+impl DerefMut for GroupView {
+    fn deref_mut(&mut self) -> &mut Group {
+        &mut self.group
+    }
+}

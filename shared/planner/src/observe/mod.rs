@@ -1,0 +1,100 @@
+//! The snapshot as the planner takes it: corrected for stale reads, and with each node's standing.
+
+mod group;
+mod node;
+mod orders;
+mod shapes;
+mod taints;
+
+use std::collections::BTreeMap;
+
+pub(crate) use group::GroupView;
+pub(crate) use node::{Newcomer, NodeView, Standing};
+pub(crate) use orders::order_deadline;
+use spotfall_model::{
+    ClusterState, Memory, Node, NoticeKind, Scope, Settings, SignedDuration, Snapshot, Timestamp, after,
+};
+
+use crate::hold_offs::{hold_off, is_forgotten};
+
+/// How long past its deadline a forced removal is still expected to happen.
+pub(crate) const OVERDUE: SignedDuration = SignedDuration::from_mins(10);
+
+pub(crate) struct Scene<'a> {
+    pub cluster: &'a ClusterState,
+    pub settings: &'a Settings,
+    pub now: Timestamp,
+    pub groups: &'a [GroupView],
+    pub nodes: Vec<NodeView<'a>>,
+    /// Live members that have no Node.
+    pub newcomers: Vec<Newcomer<'a>>,
+}
+
+impl<'a> Scene<'a> {
+    pub(crate) fn new(snapshot: &'a Snapshot, groups: &'a [GroupView], memory: &mut Memory, now: Timestamp) -> Self {
+        let cluster = &snapshot.cluster;
+        let mut scene =
+            Self { cluster, settings: &cluster.settings, now, groups, nodes: Vec::new(), newcomers: Vec::new() };
+        (scene.nodes, scene.newcomers) = node::survey(&scene, memory);
+        scene
+    }
+
+    pub(crate) fn has_passed(&self, start: Timestamp, wait: SignedDuration) -> bool {
+        self.now >= after(start, wait)
+    }
+}
+
+/// Brings memory up to date with the snapshot, and gives each group as it is believed to be.
+pub(crate) fn groups(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -> Vec<GroupView> {
+    let settings = &snapshot.cluster.settings;
+    expire(snapshot, memory, now);
+    note_notices(snapshot, memory, now);
+    let nodes: BTreeMap<&str, &Node> =
+        snapshot.cluster.nodes.iter().filter_map(|node| Some((node.instance.as_deref()?, node))).collect();
+    let mut views = Vec::new();
+    for group in &snapshot.groups {
+        let remembered = memory.groups.entry(group.name.clone()).or_default();
+        let mut view = GroupView::new(group, remembered, settings, now);
+        shapes::learn(&view, &nodes, &mut remembered.shapes, settings, now);
+        shapes::apply(&mut view, &remembered.shapes, settings);
+        group::note_boots(&view, &nodes, remembered, settings, now);
+        orders::reconcile(&view, &snapshot.failures, memory, settings, now);
+        views.push(view);
+    }
+    views
+}
+
+fn expire(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) {
+    let settings = &snapshot.cluster.settings;
+    memory.groups.retain(|name, _| snapshot.groups.iter().any(|group| group.name == *name));
+    memory.hold_offs.retain(|hold_off| !is_forgotten(&hold_off.backoff, settings, now));
+    memory.undone.retain(|_, backoff| !is_forgotten(backoff, settings, now));
+    memory.failed_returns.take_if(|backoff| is_forgotten(backoff, settings, now));
+    // Gone before an overdue removal is undone, or the notice would begin it again.
+    memory.notices.retain(|_, notice| now < after(notice.deadline, OVERDUE));
+}
+
+fn note_notices(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) {
+    for notice in snapshot.notices.iter().filter(|notice| now < after(notice.deadline, OVERDUE)) {
+        let Some(member) =
+            snapshot.groups.iter().flat_map(|group| &group.members).find(|member| member.id == notice.instance)
+        else {
+            continue;
+        };
+        if memory.notices.get(&notice.instance).is_some_and(|known| known.kind >= notice.kind) {
+            continue;
+        }
+        memory.notices.insert(notice.instance.clone(), notice.clone());
+        if notice.kind == NoticeKind::Interruption {
+            let cause = format!("AWS reclaimed a spot {} in {}", member.pool.instance_type, member.pool.zone);
+            hold_off(
+                &mut memory.hold_offs,
+                Scope::Pool(member.pool.clone()),
+                &cause,
+                true,
+                &snapshot.cluster.settings,
+                now,
+            );
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Each node's standing: whether it is supply now, will be, or is on its way out.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+
+use spotfall_model::{
+    Boot, Cause, Member, MemberState, Memory, Node, NodeShape, Notice, NoticeKind, Offering, Pod, Removal, Scope, Step,
+    Taint, Timestamp, after,
+};
+
+use super::taints::{AUTOSCALER_REMOVAL, is_startup, is_status};
+use super::{GroupView, Scene};
+use crate::hold_offs::hold_off;
+
+pub(crate) struct NodeView<'a> {
+    pub node: &'a Node,
+    /// Its instance, and the index of that instance's group.
+    pub home: Option<(usize, &'a Member)>,
+    /// Bound to it, or about to be by preemption.
+    pub pods: Vec<&'a Pod>,
+    pub standing: Standing,
+    /// As the node is or, while it is young, as it will be.
+    pub shape: Cow<'a, NodeShape>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Standing {
+    Usable,
+    Arriving,
+    FailedBoot,
+    Unready,
+    Leaving(Removal),
+    RemovedByOthers,
+}
+
+pub(crate) struct Newcomer<'a> {
+    pub group: usize,
+    pub member: &'a Member,
+    pub boot: Boot,
+    /// AWS is reclaiming it before it has joined.
+    pub is_doomed: bool,
+}
+
+impl<'a> NodeView<'a> {
+    /// The pods that would need another node, or would be lost.
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().copied().filter(|pod| !pod.spec.controller.is_per_node() && pod.node.is_some())
+    }
+
+    /// Tenants that have not been told to end.
+    pub(crate) fn running_tenants(&self) -> impl Iterator<Item = &'a Pod> {
+        self.tenants().filter(|pod| !pod.is_terminating())
+    }
+}
+
+impl GroupView {
+    /// What a member will be like. One of a type that the group no longer offers could be like any.
+    pub(crate) fn forms_of(&self, member: &Member) -> Vec<&Offering> {
+        let in_zone = self.offerings.iter().filter(|it| member.pool.zone.is_empty() || it.zone == member.pool.zone);
+        let of_type = in_zone
+            .clone()
+            .filter(|it| it.instance_type == member.pool.instance_type && it.market == member.pool.market);
+        if of_type.clone().next().is_some() { of_type.collect() } else { in_zone.collect() }
+    }
+}
+
+pub(super) fn survey<'a>(scene: &Scene<'a>, memory: &mut Memory) -> (Vec<NodeView<'a>>, Vec<Newcomer<'a>>) {
+    let members = scene
+        .groups
+        .iter()
+        .enumerate()
+        .flat_map(|(index, group)| group.members.iter().map(move |member| (index, member)));
+    let homes: BTreeMap<&str, _> = members.map(|home| (home.1.id.as_str(), home)).collect();
+    let mut pods: BTreeMap<&str, Vec<&Pod>> = BTreeMap::new();
+    for pod in &scene.cluster.pods {
+        if let Some(node) = pod.node.as_deref().or(pod.nominated_node.as_deref()) {
+            pods.entry(node).or_default().push(pod);
+        }
+    }
+
+    let mut nodes = Vec::new();
+    for node in &scene.cluster.nodes {
+        let home = node.instance.as_deref().and_then(|instance| homes.get(instance)).copied();
+        let (standing, shape) = assess(scene, node, home, memory);
+        nodes.push(NodeView { node, home, pods: pods.remove(node.name.as_str()).unwrap_or_default(), standing, shape });
+    }
+    let joined: BTreeSet<_> = scene.cluster.nodes.iter().filter_map(|node| node.instance.as_deref()).collect();
+    let mut newcomers = Vec::new();
+    for (group, member) in homes.into_values().filter(|(_, member)| !joined.contains(member.id.as_str())) {
+        let boot = check_boot(scene, (group, member), "did not join the cluster", memory);
+        let is_doomed = memory.notices.get(&member.id).is_some_and(|notice| notice.kind == NoticeKind::Interruption);
+        newcomers.extend(boot.map(|boot| Newcomer { group, member, boot, is_doomed }));
+    }
+    (nodes, newcomers)
+}
+
+fn assess<'a>(
+    scene: &Scene<'a>,
+    node: &'a Node,
+    home: Option<(usize, &Member)>,
+    memory: &mut Memory,
+) -> (Standing, Cow<'a, NodeShape>) {
+    let as_it_is = Cow::Borrowed(&node.shape);
+    let notice = node.instance.as_ref().and_then(|instance| memory.notices.get(instance));
+    if let Some(removal) = removal(scene, node, home, notice) {
+        return (Standing::Leaving(removal), as_it_is);
+    }
+    if home.is_some_and(|(_, member)| !member.is_live()) || has_fresh_autoscaler_taint(scene, node) {
+        return (Standing::RemovedByOthers, as_it_is);
+    }
+
+    let settings = scene.settings;
+    let is_young = !scene.has_passed(node.created, settings.boot_timeout);
+    let is_fresh = is_young && !scene.has_passed(node.since, settings.unknown_taint_grace);
+    let predicted = home
+        .filter(|_| is_young)
+        .and_then(|(group, member)| Some(&scene.groups[group].forms_of(member).first()?.shape));
+    let may_clear = |taint: &Taint| {
+        let is_unexpected = predicted.is_some_and(|shape| !shape.taints.contains(taint)) && !is_status(taint);
+        is_startup(taint, settings) || (is_fresh && is_unexpected)
+    };
+    let has_started = node.is_ready && !node.shape.taints.iter().any(|taint| is_startup(taint, settings));
+    let expected = predicted.iter().flat_map(|shape| &shape.allocatable.extended);
+    let awaited: Vec<_> = expected.filter(|(name, _)| node.shape.allocatable.get(name) == 0).collect();
+
+    let has_failed = match home {
+        Some(home) if !has_started => {
+            check_boot(scene, home, "did not become ready", memory).is_some_and(|boot| boot.failed)
+        }
+        Some((group, member)) => {
+            memory.groups.get_mut(&scene.groups[group].name).map(|group| group.booting.remove(&member.id));
+            false
+        }
+        None => false,
+    };
+    let standing = match () {
+        () if has_failed => Standing::FailedBoot,
+        () if is_young && (!has_started || !awaited.is_empty() || node.shape.taints.iter().any(may_clear)) => {
+            Standing::Arriving
+        }
+        () if node.is_ready => Standing::Usable,
+        () => Standing::Unready,
+    };
+    if standing != Standing::Arriving && !is_fresh {
+        return (standing, as_it_is);
+    }
+
+    let mut shape = node.shape.clone();
+    shape.taints.retain(|taint| !may_clear(taint));
+    awaited.into_iter().for_each(|(name, amount)| shape.allocatable.set(name, *amount));
+    // Drivers add their labels and limits some time after the node is Ready.
+    if let Some(predicted) = predicted {
+        shape.labels = predicted.labels.clone().into_iter().chain(shape.labels).collect();
+        shape.volume_limits = predicted.volume_limits.clone().into_iter().chain(shape.volume_limits).collect();
+    }
+    (standing, Cow::Owned(shape))
+}
+
+/// The member's boot, if it is still in one. Holds off its group, once, when the time runs out.
+fn check_boot(scene: &Scene, (group, member): (usize, &Member), problem: &str, memory: &mut Memory) -> Option<Boot> {
+    let name = &scene.groups[group].name;
+    let boot = memory.groups.get_mut(name)?.booting.get_mut(&member.id)?;
+    if !boot.failed && scene.has_passed(boot.since, scene.settings.boot_timeout) {
+        boot.failed = true;
+        let cause = format!(
+            "{} {problem} within {:#}; check its user data, role and network",
+            member.id, scene.settings.boot_timeout
+        );
+        hold_off(&mut memory.hold_offs, Scope::Group(name.clone()), &cause, false, scene.settings, scene.now);
+    }
+    Some(*boot)
+}
+
+/// The removal that is under way on the node, or the forced one that must begin.
+fn removal(scene: &Scene, node: &Node, home: Option<(usize, &Member)>, notice: Option<&Notice>) -> Option<Removal> {
+    let stored = node.marks.removal;
+    let forced = match (notice, home.map(|(group, member)| (member.state, scene.groups[group].hooks.is_empty()))) {
+        (Some(notice), _) if notice.kind == NoticeKind::Interruption => Some((Cause::Interruption, notice.deadline)),
+        (_, Some((MemberState::AwaitingHook, false))) => {
+            Some((Cause::EndedByAws, after(scene.now, scene.settings.drain_timeout)))
+        }
+        (_, Some((MemberState::Terminating, _))) => Some((Cause::EndedByAws, scene.now)),
+        (Some(notice), _)
+            if notice.kind == NoticeKind::Maintenance
+                && scene.has_passed(notice.deadline, -scene.settings.drain_timeout) =>
+        {
+            Some((Cause::MaintenanceDue, notice.deadline))
+        }
+        _ => None,
+    };
+    let overrides = |cause: Cause| {
+        stored.is_none_or(|stored| {
+            stored.step != Step::Ending
+                && stored.cause != cause
+                && (!stored.cause.is_forced() || cause == Cause::Interruption)
+        })
+    };
+    forced
+        .filter(|(cause, _)| overrides(*cause))
+        .map(|(cause, deadline)| Removal::begin(cause, scene.now, deadline))
+        .or(stored)
+}
+
+/// The taint's value is the time at which it was set. A stale one is nobody's any more.
+fn has_fresh_autoscaler_taint(scene: &Scene, node: &Node) -> bool {
+    let taint = node.shape.taints.iter().find(|taint| taint.key == AUTOSCALER_REMOVAL);
+    let set_at = taint.and_then(|taint| Timestamp::from_second(taint.value.parse().ok()?).ok());
+    set_at.is_some_and(|set_at| !scene.has_passed(set_at, scene.settings.drain_timeout))
+}

@@ -1,0 +1,124 @@
+//! What real nodes teach about the next ones of the same template version and instance type.
+
+use std::collections::BTreeMap;
+
+use spotfall_model::{Group, Learned, Node, NodeShape, Offering, Settings, SignedDuration, Timestamp, after, labels};
+
+use super::taints::{is_startup, is_status};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(60 * 24);
+/// Refreshing the date no more often keeps an idle cluster's memory from being rewritten.
+const REFRESHED_EVERY: SignedDuration = SignedDuration::from_hours(24);
+
+fn key(template: &str, instance_type: &str) -> String {
+    format!("{template}/{instance_type}")
+}
+
+fn key_of(offering: &Offering) -> Option<String> {
+    Some(key(offering.template.as_ref()?, &offering.instance_type))
+}
+
+pub(super) fn learn(
+    group: &Group,
+    nodes: &BTreeMap<&str, &Node>,
+    known: &mut BTreeMap<String, Learned>,
+    settings: &Settings,
+    now: Timestamp,
+) {
+    let offered: BTreeMap<String, &Offering> =
+        group.offerings.iter().filter_map(|offering| Some((key_of(offering)?, offering))).collect();
+    known.retain(|key, learned| (offered.is_empty() || offered.contains_key(key)) && now < after(learned.at, KEPT_FOR));
+
+    let mut samples: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
+    for member in group.live_members() {
+        if let (Some(template), Some(node)) =
+            (&member.template, nodes.get(member.id.as_str()).filter(|node| node.is_ready))
+        {
+            samples.entry(key(template, &member.pool.instance_type)).or_default().push(node);
+        }
+    }
+    for (key, nodes) in samples {
+        let Some(offering) = offered.get(&key) else { continue };
+        let earlier = known.get(&key);
+        let mut shape = earlier.map(|earlier| earlier.shape.clone()).unwrap_or_default();
+        measure(&mut shape, &nodes);
+        let mature: Vec<_> =
+            nodes.into_iter().filter(|node| now >= after(node.since, settings.unknown_taint_grace)).collect();
+        if let Some(first) = mature.first() {
+            // A lone old node's taint may have been put there by hand, and would rule the group out.
+            let is_trusted = mature.len() > 1 || now < after(first.created, settings.boot_timeout);
+            let mixes_markets = group.distribution.markets().len() > 1;
+            shape.taints = (first.shape.taints.iter())
+                .filter(|taint| {
+                    !is_startup(taint, settings) && !is_status(taint) && (is_trusted || shape.taints.contains(taint))
+                })
+                .filter(|taint| mature.iter().all(|node| node.shape.taints.contains(taint)))
+                .cloned()
+                .collect();
+            shape.labels = first.shape.labels.clone();
+            shape.labels.retain(|key, value| {
+                let names_market = key.contains("lifecycle") || key.contains("capacity") || key.contains("spot");
+                let varies = labels::is_zonal(key)
+                    || key == labels::EXCLUDE_FROM_LOAD_BALANCERS
+                    || (mixes_markets && names_market);
+                !varies
+                    && !offering.shape.labels.contains_key(key)
+                    && mature.iter().all(|node| node.shape.labels.get(key) == Some(value))
+            });
+            shape.allocatable.extended = least(&mature).allocatable.extended;
+        }
+        let at = earlier.map(|earlier| earlier.at).filter(|at| now < after(*at, REFRESHED_EVERY)).unwrap_or(now);
+        known.insert(key, Learned { shape, at });
+    }
+}
+
+/// Takes what the kubelet reports from the start. The rest comes from drivers, some time later.
+fn measure(shape: &mut NodeShape, nodes: &[&Node]) {
+    let least = least(nodes);
+    let extended = std::mem::take(&mut shape.allocatable.extended);
+    shape.allocatable = spotfall_model::Resources { extended, ..least.allocatable };
+    shape.volume_limits.extend(least.volume_limits);
+}
+
+fn least(nodes: &[&Node]) -> NodeShape {
+    let mut least = NodeShape {
+        allocatable: nodes.first().map(|node| node.shape.allocatable.clone()).unwrap_or_default(),
+        ..Default::default()
+    };
+    for node in nodes {
+        least.allocatable.lower_to(&node.shape.allocatable);
+        for (driver, limit) in &node.shape.volume_limits {
+            least
+                .volume_limits
+                .entry(driver.clone())
+                .and_modify(|least| *least = (*least).min(*limit))
+                .or_insert(*limit);
+        }
+    }
+    least
+}
+
+/// Corrects each offering's predicted shape.
+pub(super) fn apply(group: &mut Group, known: &BTreeMap<String, Learned>, settings: &Settings) {
+    for offering in &mut group.offerings {
+        offering.shape.taints.retain(|taint| !is_startup(taint, settings));
+        let Some(template) = &offering.template else { continue };
+        // Taints come from the template's user data, so one type's are every type's.
+        let of_template =
+            known.iter().filter(|(key, _)| key.rsplit_once('/').is_some_and(|(theirs, _)| theirs == template));
+        for taint in of_template.flat_map(|(_, learned)| &learned.shape.taints) {
+            if !offering.shape.taints.contains(taint) {
+                offering.shape.taints.push(taint.clone());
+            }
+        }
+        let Some(Learned { shape: real, .. }) = known.get(&key(template, &offering.instance_type)) else { continue };
+        for (name, amount) in real.allocatable.iter() {
+            let declared = Some(group.declared_resources.get(name)).filter(|declared| *declared > 0);
+            offering.shape.allocatable.set(name, declared.map_or(amount, |declared| declared.min(amount)));
+        }
+        offering.shape.volume_limits.extend(real.volume_limits.clone());
+        for (key, value) in &real.labels {
+            offering.shape.labels.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! From nodes to units.
+//!
+//! Pods are packed into bins the size of a channel's smallest offering. A larger offering holds
+//! several bins and may weigh more, and the order has to be enough whatever mix AWS delivers.
+
+use spotfall_model::{PodSpec, Resources, Units, labels};
+
+use super::Channel;
+
+/// The bins that are planned through one channel.
+#[derive(Clone, Default)]
+pub(super) struct Lot {
+    pub bins: usize,
+    /// The most that any bin holds of each resource.
+    envelope: Resources,
+    /// Some pod limits what shares its node, so no offering can be counted on for two bins.
+    is_exclusive: bool,
+    pub units: Units,
+    /// The bins that `units` is sure to bring. The rest wait for the next round.
+    pub sure_bins: usize,
+}
+
+impl Lot {
+    /// The lot as it would be with one more pod, which brings its bin to `load`.
+    pub(super) fn with_pod(&self, channel: &Channel, pod: &PodSpec, load: &Resources, opens_bin: bool) -> Self {
+        let mut lot = self.clone();
+        lot.bins += usize::from(opens_bin);
+        lot.envelope.raise_to(load);
+        lot.is_exclusive |= wants_own_node(pod) || !pod.claims.is_empty();
+        if opens_bin || lot.envelope != self.envelope || lot.is_exclusive != self.is_exclusive {
+            lot.size(channel);
+        }
+        lot
+    }
+
+    fn size(&mut self, channel: &Channel) {
+        let bins_in = |room: &Resources| {
+            if self.is_exclusive { 1 } else { self.envelope.times_in(room).clamp(1, self.bins as i64) as u64 }
+        };
+        // Each offering's weight, and the bins that it holds.
+        let yields: Vec<(u64, u64)> = channel
+            .offerings
+            .iter()
+            .zip(channel.profile.rooms())
+            .map(|(offering, room)| (offering.weight.0.into(), bins_in(room)))
+            .collect();
+        let (bins, least) = (self.bins as u64, u64::from(channel.least_weight().0));
+
+        let mut units = yields.iter().map(|(weight, held)| (bins * weight).div_ceil(*held)).max().unwrap_or(0);
+        if varies_widely(channel) {
+            // At most twice the demand, should AWS deliver only the most generous offering.
+            let rooms = channel.offerings.iter().zip(channel.profile.rooms());
+            let generous = rooms.map(|(offering, room)| {
+                2 * bins * u64::from(offering.weight.0) / self.envelope.times_in(room).max(1) as u64
+            });
+            units = units.min(generous.min().unwrap_or(0));
+        }
+        units = units.max(least);
+        self.units = Units(units.try_into().unwrap_or(u32::MAX));
+        self.sure_bins = yields.iter().map(|(weight, held)| units * held / weight).min().unwrap_or(0).max(1) as usize;
+    }
+}
+
+/// Whether two such pods might be kept off one node for a reason other than its size.
+pub(super) fn wants_own_node(pod: &PodSpec) -> bool {
+    let keys =
+        pod.anti_affinity.iter().map(|term| &term.topology_key).chain(pod.spread.iter().map(|it| &it.topology_key));
+    !pod.host_ports.is_empty() || keys.into_iter().any(|key| !labels::is_zonal(key))
+}
+
+/// Whether one unit can bring more than twice the vCPUs or memory of another.
+fn varies_widely(channel: &Channel) -> bool {
+    let spread = |amount: fn(&spotfall_model::Offering) -> u32| {
+        let per_unit =
+            channel.offerings.iter().map(|offering| f64::from(amount(offering)) / f64::from(offering.weight.0));
+        per_unit.clone().fold(0.0, f64::max) / per_unit.fold(f64::INFINITY, f64::min)
+    };
+    spread(|offering| offering.vcpus) > 2.0 || spread(|offering| offering.memory_mib) > 2.0
+}

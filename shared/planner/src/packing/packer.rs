@@ -1,0 +1,108 @@
+use std::rc::Rc;
+
+use spotfall_model::{Pod, Price, Units, Unplaced};
+use spotfall_simulator::Simulation;
+
+use super::lot::Lot;
+use super::stock::Stock;
+use super::turn::Turn;
+use super::{Berth, Channel, Channels, Placement, supply};
+use crate::demand::Batch;
+use crate::observe::Scene;
+
+/// First-fit packing over a simulation of the cluster. Clone it to try something out.
+#[derive(Clone)]
+pub(crate) struct Packer<'a> {
+    simulation: Simulation<'a>,
+    stock: Stock<'a>,
+}
+
+impl<'a> Packer<'a> {
+    pub(crate) fn new(scene: &'a Scene<'a>, channels: &'a Channels<'a>) -> Self {
+        let (simulation, slots) = supply::simulate(scene);
+        let lots = vec![Lot::default(); channels.all.len()];
+        Self {
+            simulation,
+            stock: Stock { scene, channels: &channels.all, lots, purses: channels.purses.clone(), slots },
+        }
+    }
+
+    pub(crate) fn pack<'b>(&mut self, batches: &'b [Batch<'a>]) -> Vec<Placement<'b, 'a>> {
+        let mut placed = Vec::new();
+        let mut waiting: Vec<(usize, Vec<&Pod>)> = batches.iter().map(|batch| batch.pods.clone()).enumerate().collect();
+        // Placing one pod can make room for another, by affinity or by evening out the zones.
+        loop {
+            let (placed_before, mut unplaced) = (placed.len(), Vec::new());
+            for (index, pods) in waiting {
+                for placement in self.place(&batches[index], &pods, &batches[index + 1..]) {
+                    if matches!(placement.berth, Berth::Nowhere(_)) {
+                        unplaced.push((index, placement))
+                    } else {
+                        placed.push(placement)
+                    }
+                }
+            }
+            if unplaced.is_empty() || placed.len() == placed_before {
+                placed.extend(unplaced.into_iter().map(|(_, placement)| placement));
+                return placed;
+            }
+            waiting = unplaced.into_iter().map(|(index, placement)| (index, placement.pods)).collect();
+        }
+    }
+
+    /// Takes a node of the scene, and its pods, out of the simulation.
+    pub(crate) fn remove_node(&mut self, index: usize) {
+        if let Some(slot) = self.stock.slots.iter().find(|slot| slot.berth == Berth::Usable(index)) {
+            self.simulation.remove(slot.host);
+        }
+    }
+
+    pub(crate) fn channel(&self, lot: usize) -> &'a Channel<'a> {
+        &self.stock.channels[lot]
+    }
+
+    pub(crate) fn is_sure(&self, lot: usize, bin: usize) -> bool {
+        bin < self.stock.lots[lot].sure_bins
+    }
+
+    /// Each channel that has pods planned through it, with the units that they take.
+    pub(crate) fn lots(&self) -> impl Iterator<Item = (&'a Channel<'a>, Units)> {
+        self.stock
+            .channels
+            .iter()
+            .zip(&self.stock.lots)
+            .filter(|(_, lot)| lot.bins > 0)
+            .map(|(channel, lot)| (channel, lot.units))
+    }
+
+    /// The hourly cost of all planned nodes.
+    pub(crate) fn bill(&self) -> Price {
+        Price(
+            self.stock
+                .channels
+                .iter()
+                .zip(&self.stock.lots)
+                .map(|(channel, lot)| channel.price.0 * lot.bins as u64)
+                .sum(),
+        )
+    }
+
+    fn place<'b>(&mut self, batch: &'b Batch<'a>, pods: &[&'a Pod], later: &'b [Batch<'a>]) -> Vec<Placement<'b, 'a>> {
+        let nowhere = |reason| {
+            vec![Placement { batch, pods: pods.to_vec(), berth: Berth::Nowhere(reason), passed_over: Rc::default() }]
+        };
+        let spec = batch.spec;
+        if let Some(feature) = spec.unmodelled {
+            return nowhere(Unplaced::NotModelled { feature });
+        }
+        if let Some(scheduler) =
+            spec.scheduler.as_ref().filter(|name| !self.stock.scene.settings.schedulers.contains(name))
+        {
+            return nowhere(Unplaced::OtherScheduler { scheduler: scheduler.clone() });
+        }
+        match self.simulation.placer(spec) {
+            Ok(placer) => Turn::new(&mut self.stock, placer, batch).place_all(pods, later),
+            Err(misfit) => nowhere(Unplaced::Blocked(misfit)),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+use spotfall_model::{Obstacle, Resources, Units};
+
+use super::Channel;
+use super::lot::Lot;
+use super::supply::Slot;
+use crate::demand::Batch;
+use crate::observe::Scene;
+
+/// The hosts that there are, and what more can be had.
+#[derive(Clone)]
+pub(super) struct Stock<'a> {
+    pub scene: &'a Scene<'a>,
+    pub channels: &'a [Channel<'a>],
+    /// One for each channel.
+    pub lots: Vec<Lot>,
+    /// What is left of each budget.
+    pub purses: Vec<Units>,
+    pub slots: Vec<Slot<'a>>,
+}
+
+impl Stock<'_> {
+    /// The lot with one more pod in a bin that has `free` left, if the purse allows it.
+    pub(super) fn resized(&self, index: usize, batch: &Batch, free: &Resources, opens_bin: bool) -> Option<Lot> {
+        let (channel, lot) = (&self.channels[index], &self.lots[index]);
+        let mut load = channel.profile.room().clone();
+        load -= free;
+        load += &batch.spec.requests;
+        Some(lot.with_pod(channel, batch.spec, &load, opens_bin))
+            .filter(|grown| grown.units <= lot.units + self.purses[channel.purse])
+    }
+
+    pub(super) fn grow(&mut self, index: usize, batch: &Batch, free: &Resources, opens_bin: bool) -> bool {
+        let Some(grown) = self.resized(index, batch, free, opens_bin) else { return false };
+        let purse = &mut self.purses[self.channels[index].purse];
+        *purse = *purse + self.lots[index].units - grown.units;
+        self.lots[index] = grown;
+        true
+    }
+
+    pub(super) fn check_zone(&self, index: usize, batch: &Batch) -> Result<(), Obstacle> {
+        let channel = &self.channels[index];
+        let (group, Some(zone)) = (channel.group, channel.zone) else { return Ok(()) };
+        if channel.is_gamble {
+            let attempts = batch.memory.zone_attempts.get(&group.name).copied().unwrap_or(0);
+            return if (attempts as usize) < group.zones().len() {
+                Ok(())
+            } else {
+                Err(Obstacle::ZoneMissed { attempts })
+            };
+        }
+        let size = |index: usize| self.channels[index].population + self.lots[index].units;
+        let mut siblings = (0..self.channels.len()).filter(|&it| self.channels[it].purse == channel.purse);
+        if group.rebalances_zones && siblings.any(|sibling| size(sibling) < size(index)) {
+            return Err(Obstacle::WouldUnbalance { group: group.name.clone(), zone: zone.to_owned() });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! What the engine notes in memory around each call that it makes.
+
+use spotfall_model::{
+    Action, Group, GroupMemory, Guard, HoldOff, Launch, LaunchFailure, Launched, Market, Memory, Order, Pool, Scope,
+    Settings, SignedDuration, Timestamp, Units, Write, after,
+};
+
+use crate::hold_offs::{hold_off, implicated};
+
+/// How long a group that may not use `LaunchInstances` goes before it is asked again.
+const LAUNCH_DENIAL: SignedDuration = SignedDuration::from_hours(1);
+
+/// A definite answer to `LaunchInstances`.
+#[derive(Clone, Debug, Default)]
+pub struct LaunchReply {
+    /// Instance ids, each with its instance type.
+    pub instances: Vec<(String, String)>,
+    /// Each error's code and text.
+    pub errors: Vec<String>,
+}
+
+/// Memory, open for the results of one pass.
+pub struct Recorder<'a> {
+    pub memory: &'a mut Memory,
+    pub settings: &'a Settings,
+    pub now: Timestamp,
+}
+
+impl Recorder<'_> {
+    /// Notes an action before it is taken, so that a crash in mid-call loses nothing.
+    pub fn intend(&mut self, action: &Action, group: &Group) {
+        let at = self.now;
+        let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        match action {
+            Action::ScaleUp { launches, .. } if !launches.is_empty() => {
+                memory.launches.extend(launches.iter().cloned());
+                memory.write = None;
+            }
+            &Action::ScaleUp { from, to, market, .. } => {
+                memory.orders.push(Order { units: to - group.size(), market, since: at, ours: true, lapsed: false });
+                memory.write = Some(Write { from, to, at });
+            }
+            Action::Withdraw { from, to, protect, .. } => {
+                let guard = memory.guard.get_or_insert_with(Guard::default);
+                guard.quiet_since = at;
+                guard.protected.extend(protect.iter().map(|instance| instance.id.clone()));
+                memory.write = Some(Write { from: *from, to: *to, at });
+            }
+            Action::Protect { instances, .. } => {
+                memory
+                    .guard
+                    .iter_mut()
+                    .for_each(|guard| guard.protected.extend(instances.iter().map(|it| it.id.clone())));
+            }
+            &(Action::Adopt { from, to, .. } | Action::Shrink { from, to, .. }) => {
+                memory.write = Some(Write { from, to, at })
+            }
+            Action::Terminate { instance, decrement, .. } => {
+                memory.ended.insert(instance.clone(), at);
+                if !decrement.is_zero() {
+                    let so_far = memory.write.filter(|write| write.at == at).map_or(group.target, |write| write.to);
+                    memory.write = Some(Write { from: group.target, to: so_far - *decrement, at });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn done(&mut self, action: &Action, group: &Group) {
+        let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        match action {
+            Action::Unprotect { .. } => memory.guard = None,
+            Action::Heartbeat { instance, .. } => memory.heartbeats.extend([(instance.clone(), self.now)]),
+            _ => {}
+        }
+    }
+
+    /// The action certainly changed nothing.
+    pub fn not_done(&mut self, action: &Action, group: &Group) {
+        let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        match action {
+            Action::Terminate { instance, .. } => {
+                memory.ended.remove(instance);
+                memory.write = None;
+            }
+            Action::ScaleUp { .. } | Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => {
+                memory.write = None
+            }
+            _ => {}
+        }
+    }
+
+    /// The group will not grow, so its pods must turn to another.
+    pub fn refused_to_grow(&mut self, group: &Group, reason: &str) {
+        self.hold_off(Scope::Group(group.name.clone()), reason);
+    }
+
+    pub fn launched(&mut self, group: &Group, launch: &Launch, reply: &LaunchReply) {
+        let market = group.distribution.next_market(Units::ZERO);
+        let at = self.now;
+        let memory = self.forget(group, launch);
+        for (id, instance_type) in &reply.instances {
+            let pool = Pool { instance_type: instance_type.clone(), zone: launch.zone.clone(), market };
+            memory.launched.insert(id.clone(), Launched { pool, at });
+        }
+        let delivered: Units = reply.instances.iter().map(|(_, instance_type)| group.weight_of(instance_type)).sum();
+        if delivered < launch.units {
+            self.fell_short(group, launch, market, &reply.errors);
+        }
+    }
+
+    /// The role or the group does not allow `LaunchInstances`, so its target is set instead.
+    pub fn launch_denied(&mut self, group: &Group, launch: &Launch) {
+        let until = after(self.now, LAUNCH_DENIAL);
+        self.forget(group, launch).launch_denied_until = Some(until);
+    }
+
+    /// AWS tried all of the group's types in the zone, whichever of them the errors name.
+    fn fell_short(&mut self, group: &Group, launch: &Launch, market: Market, errors: &[String]) {
+        for message in errors {
+            let failure =
+                LaunchFailure { message: message.clone(), zone: Some(launch.zone.clone()), ..Default::default() };
+            implicated(&failure, group, market).into_iter().for_each(|scope| self.hold_off(scope, message));
+        }
+        let cause = errors.first().map_or("LaunchInstances launched less than was asked", String::as_str);
+        for offering in group.offerings.iter().filter(|offering| offering.zone == launch.zone) {
+            let is_covered =
+                |it: &HoldOff| !it.advisory && it.backoff.until > self.now && it.scope.covers(&group.name, offering);
+            if !self.memory.hold_offs.iter().any(is_covered) {
+                self.hold_off(Scope::Pool(offering.pool()), cause);
+            }
+        }
+    }
+
+    fn forget(&mut self, group: &Group, launch: &Launch) -> &mut GroupMemory {
+        let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        memory.launches.retain(|undecided| undecided.token != launch.token);
+        memory
+    }
+
+    fn hold_off(&mut self, scope: Scope, cause: &str) {
+        hold_off(&mut self.memory.hold_offs, scope, cause, false, self.settings, self.now);
+    }
+}

@@ -1,0 +1,314 @@
+//! Decides which nodes begin a voluntary removal, and why each of the others stays.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use spotfall_model::{
+    CPU, Cause, Explained, Fate, GPU_RESOURCES, Kept, MEMORY, Market, Member, Memory, NoticeKind, Price, Removal,
+    Scope, SignedDuration, Timestamp, after,
+};
+
+use super::blockers::{Budgets, check_consent};
+use super::ledger::Ledger;
+use crate::demand::{self, Errand};
+use crate::draft::Draft;
+use crate::hold_offs::hold_off;
+use crate::observe::{GroupView, NodeView, Scene, Standing};
+use crate::packing::{Berth, Packer, Placement};
+
+/// The most moves that one pass simulates. Nodes past it take their turn in later passes.
+const TRIALS: usize = 100;
+/// The most removals of nodes without pods that one pass begins.
+const EMPTY_REMOVALS: usize = 100;
+
+pub(super) fn plan<'a>(
+    scene: &'a Scene<'a>,
+    placements: &[Placement<'_, 'a>],
+    packer: Packer<'a>,
+    halt: Option<Kept>,
+    budgets: Budgets<'a>,
+    memory: &mut Memory,
+    draft: &mut Draft,
+) -> Vec<Fate> {
+    let mut review = Review {
+        scene,
+        packer,
+        budgets,
+        ledgers: scene.groups.iter().map(Ledger::new).collect(),
+        receiving: destinations(placements).collect(),
+        unneeded_before: std::mem::take(&mut memory.unneeded_since),
+        drains_left: (scene.nodes.len() * scene.settings.disruption_percent as usize).div_ceil(100),
+        empties_left: EMPTY_REMOVALS,
+        trials_left: TRIALS,
+        memory,
+    };
+    for view in &scene.nodes {
+        if let (Standing::Leaving(removal), Some((group, member))) =
+            (view.standing, view.home.filter(|(_, member)| member.is_live()))
+        {
+            review.ledgers[group].remove(member);
+            review.drains_left =
+                review.drains_left.saturating_sub((!removal.cause.is_forced() && removal.cause != Cause::Empty).into());
+        }
+    }
+
+    let mut fates: BTreeMap<usize, Fate> = BTreeMap::new();
+    for index in review.order() {
+        let view = &scene.nodes[index];
+        let verdict = match view.standing {
+            Standing::Leaving(removal) => Ok(removal.cause),
+            _ => review.consider(index, halt.as_ref()).inspect(|cause| {
+                draft.record_removal(
+                    view.node,
+                    Removal::begin(*cause, scene.now, after(scene.now, scene.settings.boot_timeout)),
+                );
+            }),
+        };
+        fates.insert(
+            index,
+            verdict.map_or_else(|reason| Fate::Stays { reason: Explained(reason) }, |cause| Fate::Leaves { cause }),
+        );
+    }
+    fates.into_values().collect()
+}
+
+struct Review<'r, 'a> {
+    scene: &'a Scene<'a>,
+    /// The cluster as it will be after every removal accepted so far.
+    packer: Packer<'a>,
+    budgets: Budgets<'a>,
+    ledgers: Vec<Ledger<'a>>,
+    /// Nodes that pods are planned on.
+    receiving: BTreeSet<usize>,
+    unneeded_before: BTreeMap<String, Timestamp>,
+    drains_left: usize,
+    empties_left: usize,
+    trials_left: usize,
+    memory: &'r mut Memory,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    index: usize,
+    view: &'a NodeView<'a>,
+    group_index: usize,
+    group: &'a GroupView,
+    member: &'a Member,
+}
+
+impl<'a> Review<'_, 'a> {
+    /// Nodes whose clocks are already running come first, then the dearest. In a cluster with more
+    /// candidates than trials, the rest start from a different place each minute.
+    fn order(&self) -> Vec<usize> {
+        let nodes = &self.scene.nodes;
+        let mut order: Vec<usize> = (0..nodes.len()).collect();
+        let is_fresh = |index: usize| !self.unneeded_before.contains_key(&nodes[index].node.name);
+        order.sort_by_cached_key(|&index| {
+            (
+                is_fresh(index),
+                Reverse(nodes[index].home.map(|(_, member)| member.price)),
+                nodes[index].tenants().count(),
+            )
+        });
+        let running = order.iter().take_while(|index| !is_fresh(**index)).count();
+        let fresh = &mut order[running..];
+        if fresh.len() > TRIALS {
+            fresh.rotate_left((self.scene.now.as_second().unsigned_abs() / 60) as usize * TRIALS % fresh.len());
+        }
+        order
+    }
+
+    fn consider(&mut self, index: usize, halt: Option<&Kept>) -> Result<Cause, Kept> {
+        let (scene, view) = (self.scene, &self.scene.nodes[index]);
+        let (group_index, member) = view.home.ok_or(Kept::Unmanaged)?;
+        let group = &scene.groups[group_index];
+        let backoff = self.memory.undone.get(&view.node.name).filter(|backoff| backoff.until > scene.now);
+        match (view.standing, halt, backoff) {
+            (Standing::Arriving, ..) => return Err(Kept::Arriving),
+            (Standing::RemovedByOthers, ..) => return Err(Kept::RemovedByOthers),
+            (_, Some(halt), _) => return Err(halt.clone()),
+            _ if group.fault.is_some() || group.termination_suspended || !group.is_writable() => {
+                return Err(Kept::GroupUnavailable);
+            }
+            (.., Some(backoff)) => return Err(Kept::BackingOff { until: backoff.until }),
+            _ => {}
+        }
+
+        let candidate = Candidate { index, view, group_index, group, member };
+        let notice =
+            self.memory.notices.get(&member.id).filter(|notice| notice.deadline > scene.now).map(|notice| notice.kind);
+        match (view.standing, notice) {
+            (Standing::FailedBoot | Standing::Unready, _) => self.replace_unready(candidate),
+            (_, Some(NoticeKind::Maintenance)) => self.attempt(candidate, Cause::Maintenance, None),
+            (_, Some(NoticeKind::Rebalance))
+                if self.heeds_rebalance(candidate) && self.attempt(candidate, Cause::Rebalance, None).is_ok() =>
+            {
+                self.memory.last_rebalance = Some(scene.now);
+                Ok(Cause::Rebalance)
+            }
+            _ => self.scale_down(candidate).or_else(|kept| match kept {
+                Kept::InUse { .. } | Kept::NoRoom { .. } | Kept::Disabled => {
+                    self.return_to_spot(candidate).map_err(|reason| reason.unwrap_or(kept))
+                }
+                _ => Err(kept),
+            }),
+        }
+    }
+
+    fn replace_unready(&mut self, candidate: Candidate<'a>) -> Result<Cause, Kept> {
+        let (scene, Candidate { view, group, .. }) = (self.scene, candidate);
+        let patience = group.removal.unready_time.unwrap_or(scene.settings.unready_time);
+        if view.standing == Standing::Unready {
+            self.check_due(after(view.node.since, patience))?;
+        }
+        self.attempt(candidate, Cause::Unready, None)?;
+        let cause = format!("{} stayed unready for {patience:#}", view.node.name);
+        hold_off(
+            &mut self.memory.hold_offs,
+            Scope::Group(group.name.clone()),
+            &cause,
+            false,
+            scene.settings,
+            scene.now,
+        );
+        Ok(Cause::Unready)
+    }
+
+    /// A young node that is already at risk shows that its replacement would be no safer.
+    fn heeds_rebalance(&self, Candidate { view, group, .. }: Candidate) -> bool {
+        let (scene, interval) = (self.scene, self.scene.settings.rebalance_interval);
+        scene.settings.rebalance
+            && !group.replaces_at_risk_spot
+            && scene.has_passed(view.node.created, interval * 2)
+            && self.memory.last_rebalance.is_none_or(|last| scene.has_passed(last, interval))
+    }
+
+    fn scale_down(&mut self, candidate: Candidate<'a>) -> Result<Cause, Kept> {
+        let (settings, Candidate { view, group, .. }) = (self.scene.settings, candidate);
+        if !group.removal.scale_down.unwrap_or(true) || !settings.scale_down {
+            return Err(Kept::Disabled);
+        }
+        if view.running_tenants().next().is_none() && demand::movers(view, self.scene).next().is_none() {
+            return self.attempt(
+                candidate,
+                Cause::Empty,
+                Some(group.removal.unneeded_time.unwrap_or(settings.empty_time)),
+            );
+        }
+        let (utilization, threshold) = self.utilization(candidate);
+        if utilization >= threshold {
+            return Err(Kept::InUse { percent: (utilization * 100.0).round() as u32 });
+        }
+        self.attempt(candidate, Cause::Underused, Some(group.removal.unneeded_time.unwrap_or(settings.unneeded_time)))
+    }
+
+    /// The larger share of CPU and memory that is requested or, on a GPU node, the share of GPUs.
+    fn utilization(&self, Candidate { view, group, .. }: Candidate) -> (f64, f64) {
+        let (settings, options) = (self.scene.settings, &group.removal);
+        let ignores_daemons = options.ignore_daemon_sets.unwrap_or(settings.ignore_daemon_sets);
+        let share = |resource: &str| {
+            let requested = |per_node: bool| -> f64 {
+                let pods = view
+                    .pods
+                    .iter()
+                    .filter(|pod| !pod.is_terminating() && pod.spec.controller.is_per_node() == per_node);
+                pods.map(|pod| pod.spec.requests.get(resource) as f64).sum()
+            };
+            let (tenants, daemons, whole) =
+                (requested(false), requested(true), view.node.shape.allocatable.get(resource) as f64);
+            if ignores_daemons { tenants / (whole - daemons).max(1.0) } else { (tenants + daemons) / whole.max(1.0) }
+        };
+        match GPU_RESOURCES.into_iter().find(|gpu| view.node.shape.allocatable.get(gpu) > 0) {
+            Some(gpu) => (share(gpu), options.gpu_utilization_threshold.unwrap_or(settings.gpu_utilization_threshold)),
+            None => {
+                (share(CPU).max(share(MEMORY)), options.utilization_threshold.unwrap_or(settings.utilization_threshold))
+            }
+        }
+    }
+
+    /// Fails with `None` where spot has nothing to offer the node, so that its other reason stands.
+    fn return_to_spot(&mut self, candidate: Candidate<'a>) -> Result<Cause, Option<Kept>> {
+        let (scene, Candidate { view, group, member, .. }) = (self.scene, candidate);
+        let is_wanted = member.pool.market == Market::OnDemand
+            && scene.settings.return_to_spot
+            && group.removal.return_to_spot.unwrap_or(true)
+            && view.running_tenants().next().is_some()
+            && !view.running_tenants().any(|pod| pod.spec.purchase.stays_on_demand)
+            && scene.groups.iter().any(|other| other.distribution.spot_percent > 0 && other.priority >= group.priority);
+        if !is_wanted {
+            return Err(None);
+        }
+        let stay_ends = after(view.node.created, scene.settings.on_demand_stay);
+        self.check_due(self.memory.failed_returns.map_or(stay_ends, |backoff| backoff.until.max(stay_ends)))
+            .map_err(|_| None)?;
+        self.attempt(candidate, Cause::ReturnToSpot, None)
+            .map_err(|kept| Some(kept).filter(|kept| !matches!(kept, Kept::NoRoom { .. })))
+    }
+
+    /// Accepts the removal if everything allows it. With `wait`, that must have held for so long.
+    fn attempt(&mut self, candidate: Candidate<'a>, cause: Cause, wait: Option<SignedDuration>) -> Result<Cause, Kept> {
+        let Candidate { index, view, group_index, member, .. } = candidate;
+        if self.receiving.contains(&index) {
+            return Err(Kept::Receiving);
+        }
+        if matches!(cause, Cause::Empty | Cause::Underused | Cause::ReturnToSpot) {
+            self.ledgers[group_index].check_spare(member)?;
+        }
+        if cause != Cause::Unready {
+            self.ledgers[group_index].check_balance(member)?;
+        }
+        check_consent(view, self.scene)?;
+        self.budgets.check(view)?;
+        let is_drain = view.running_tenants().next().is_some();
+        if wait.is_none() && is_drain && self.drains_left == 0 {
+            return Err(Kept::Queued);
+        }
+
+        // From here on the node counts as gone, so that no other node's clock runs on its room.
+        self.move_pods(candidate, cause)?;
+        self.ledgers[group_index].remove(member);
+        if let Some(wait) = wait {
+            let since = self.unneeded_before.get(&view.node.name).copied().unwrap_or(self.scene.now);
+            self.memory.unneeded_since.insert(view.node.name.clone(), since);
+            self.check_due(after(since, wait))?;
+        }
+        let allowance = if is_drain { &mut self.drains_left } else { &mut self.empties_left };
+        *allowance = allowance.checked_sub(1).ok_or(Kept::Queued)?;
+        self.budgets.claim(view);
+        Ok(cause)
+    }
+
+    /// Takes the node out of the simulation, if its pods can all be placed without it.
+    fn move_pods(&mut self, Candidate { index, view, member, .. }: Candidate<'a>, cause: Cause) -> Result<(), Kept> {
+        let errand = Errand::of(cause, view, self.scene);
+        let movers: Vec<_> = demand::movers(view, self.scene).map(|pod| (pod, errand)).collect();
+        let Some((first, _)) = movers.first().copied() else {
+            self.packer.remove_node(index);
+            return Ok(());
+        };
+        self.trials_left = self.trials_left.checked_sub(1).ok_or(Kept::Queued)?;
+
+        let mut packer = self.packer.clone();
+        packer.remove_node(index);
+        let batches = demand::batches(movers, self.scene, self.memory);
+        let placements = packer.pack(&batches);
+        let homeless =
+            placements.iter().find(|placement| matches!(placement.berth, Berth::Nowhere(_))).map(|it| it.pods[0]);
+        let saves_nothing =
+            cause == Cause::ReturnToSpot && Price(packer.bill().0 - self.packer.bill().0) >= member.price;
+        if let Some(pod) = homeless.or(saves_nothing.then_some(first)) {
+            return Err(Kept::NoRoom { pod: pod.full_name() });
+        }
+        self.receiving.extend(destinations(&placements));
+        self.packer = packer;
+        Ok(())
+    }
+
+    fn check_due(&self, until: Timestamp) -> Result<(), Kept> {
+        if self.scene.now < until { Err(Kept::NotYet { until }) } else { Ok(()) }
+    }
+}
+
+fn destinations(placements: &[Placement]) -> impl Iterator<Item = usize> {
+    placements.iter().filter_map(|placement| if let Berth::Usable(node) = placement.berth { Some(node) } else { None })
+}

@@ -1,0 +1,57 @@
+//! One resumable removal, for interruptions, scale-down and the way back to spot.
+//!
+//! A removal's record is on its Node. Each pass reads it, takes it one step on, and writes it back:
+//! taint and settle, drain, then terminate by instance id. Pods on a leaving node are demand like
+//! any other, so their placements say when each may be evicted.
+
+mod advance;
+mod begin;
+mod blockers;
+mod ending;
+mod ledger;
+
+use spotfall_model::{Explained, Fate, Kept, Memory, NodePlan};
+
+use self::advance::Drain;
+use self::blockers::Budgets;
+use crate::draft::Draft;
+use crate::observe::{NodeView, Scene, Standing};
+use crate::packing::{Packer, Placement};
+
+pub(crate) fn plan<'a>(
+    scene: &'a Scene<'a>,
+    placements: &[Placement<'_, 'a>],
+    packer: Packer<'a>,
+    memory: &mut Memory,
+    draft: &mut Draft,
+) -> Vec<NodePlan> {
+    let halt = halt(scene);
+    let mut budgets = Budgets::new(&scene.cluster.budgets);
+    let drained = Drain { scene, halt: halt.as_ref(), budgets: &mut budgets, memory, draft }.advance_all(placements);
+    ending::plan(scene, &drained, halt.is_some(), memory, draft);
+
+    let fates = begin::plan(scene, placements, packer, halt, budgets, memory, draft);
+    let node_plan = |(view, fate): (&NodeView, Fate)| NodePlan {
+        name: view.node.name.clone(),
+        group: view.home.map(|(group, _)| scene.groups[group].name.clone()),
+        fate: Explained(fate),
+    };
+    scene.nodes.iter().zip(fates).map(node_plan).collect()
+}
+
+/// Why nothing at all is removed voluntarily.
+fn halt(scene: &Scene) -> Option<Kept> {
+    let (nodes, settings) = (scene.nodes.len(), scene.settings);
+    let is_unready = |view: &&NodeView| match view.standing {
+        Standing::Unready => true,
+        Standing::Leaving(removal) => {
+            !view.node.is_ready && !removal.cause.is_forced() && view.home.is_some_and(|(_, it)| it.is_live())
+        }
+        _ => false,
+    };
+    let unready = scene.nodes.iter().filter(is_unready).count();
+    if unready > settings.ok_unready_count as usize && unready * 100 > nodes * settings.max_unready_percent as usize {
+        return Some(Kept::ClusterUnhealthy { unready, nodes });
+    }
+    scene.cluster.incomplete.then_some(Kept::IncompleteData)
+}

@@ -1,0 +1,161 @@
+//! The calls that change something, with AWS's own refusals.
+
+use spotfall_engine::LaunchReply;
+
+use super::dynamics::HOOK_TIMEOUT;
+use super::{Actor, CloudModel, End, Kind, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AwsError {
+    pub code: &'static str,
+    pub message: String,
+}
+
+fn invalid<T>(message: impl Into<String>) -> Result<T, AwsError> {
+    Err(AwsError { code: "ValidationError", message: message.into() })
+}
+
+impl CloudModel {
+    fn find(&self, id: &str, is_fleet: bool) -> Result<usize, AwsError> {
+        let found =
+            self.groups.iter().position(|group| group.id == id && (group.spec.kind != Kind::AutoScaling) == is_fleet);
+        found.map_or_else(|| invalid(format!("{id} not found")), Ok)
+    }
+
+    pub fn set_desired_capacity(&mut self, name: &str, desired: u32, by: Actor) -> Result<(), AwsError> {
+        let index = self.find(name, false)?;
+        let group = &mut self.groups[index];
+        if !(group.spec.min..=group.spec.max).contains(&desired) {
+            return invalid(format!("New SetDesiredCapacity value {desired} is outside the group's bounds."));
+        }
+        if desired < group.target {
+            group.lowered_by = by;
+        }
+        self.retarget(index, desired);
+        Ok(())
+    }
+
+    pub fn launch_instances(
+        &mut self,
+        name: &str,
+        units: u32,
+        zone: &str,
+        token: &str,
+    ) -> Result<LaunchReply, AwsError> {
+        if let Some(reply) = self.tokens.get(token) {
+            return Ok(reply.clone());
+        }
+        let index = self.find(name, false)?;
+        let (spec, before) = (&self.groups[index].spec, self.live_units(index));
+        if spec.launch_configuration || spec.on_demand_base > 0 {
+            return invalid("The group needs a launch template, and must be all spot or all on-demand.");
+        }
+        if !spec.zones.iter().any(|own| own == zone)
+            || !(1..=64).contains(&token.len())
+            || self.groups[index].target + units > spec.max
+        {
+            return invalid("The zone, the client token or the requested capacity is not valid for the group.");
+        }
+        let mut reply = LaunchReply::default();
+        while self.live_units(index) < before + units && reply.errors.is_empty() && reply.instances.len() < 100 {
+            match self.try_launch(index, zone) {
+                Ok(new) => {
+                    reply.instances.push((self.instances[new].id.clone(), self.instances[new].machine.name.clone()))
+                }
+                // A synchronous request cannot stay open.
+                Err(error) => reply
+                    .errors
+                    .push(error.unwrap_or_else(|| "UnfulfillableCapacity - Unable to fulfill capacity.".to_owned())),
+            }
+        }
+        let launched = self.live_units(index) - before;
+        let group = &mut self.groups[index];
+        if self.launch_raises_target {
+            group.target = (group.target + launched).min(group.spec.max);
+        } else if launched > 0 {
+            group.lowered_by = Actor::Spotfall;
+        }
+        self.tokens.insert(token.to_owned(), reply.clone());
+        Ok(reply)
+    }
+
+    pub fn set_instance_protection(&mut self, name: &str, ids: &[&str], protected: bool) -> Result<(), AwsError> {
+        let group = self.find(name, false)?;
+        let is_in_service =
+            |id: &&str| self.members(group).any(|instance| instance.id == *id && instance.state == State::InService);
+        if ids.is_empty() || ids.len() > 50 || !ids.iter().all(is_in_service) {
+            return invalid("The instance is not in InService or EnteringStandby or Standby.");
+        }
+        self.instances
+            .iter_mut()
+            .filter(|instance| ids.contains(&instance.id.as_str()))
+            .for_each(|instance| instance.protected = protected);
+        Ok(())
+    }
+
+    pub fn suspend_az_rebalance(&mut self, name: &str) -> Result<(), AwsError> {
+        let group = self.find(name, false)?;
+        self.groups[group].spec.az_rebalance = false;
+        Ok(())
+    }
+
+    pub fn terminate_in_group(&mut self, id: &str, decrement: bool, by: Actor) -> Result<(), AwsError> {
+        let is_managed = |group: usize| self.groups[group].spec.kind == Kind::AutoScaling;
+        let Some(index) = self.instances.iter().position(|it| it.id == id && it.is_live() && is_managed(it.group))
+        else {
+            return invalid(format!("Instance Id not found - No managed instance found for instance ID: {id}"));
+        };
+        if decrement {
+            let units = if self.decrements_by_weight { self.instances[index].weight } else { 1 };
+            let group = &mut self.groups[self.instances[index].group];
+            if group.target < group.spec.min + units {
+                return invalid("Terminating instance without replacement will violate group's min size constraint.");
+            }
+            (group.target, group.lowered_by) = (group.target - units, by);
+        }
+        self.end(index, End::ByCall(by));
+        Ok(())
+    }
+
+    pub fn terminate_instance(&mut self, id: &str, by: Actor) -> Result<(), AwsError> {
+        let missing = || AwsError {
+            code: "InvalidInstanceID.NotFound",
+            message: format!("The instance ID '{id}' does not exist"),
+        };
+        let index = self.instances.iter().position(|instance| instance.id == id).ok_or_else(missing)?;
+        if self.instances[index].is_live() {
+            self.end(index, End::ByCall(by));
+        }
+        Ok(())
+    }
+
+    pub fn modify_fleet(&mut self, id: &str, target: u32, terminates: bool, by: Actor) -> Result<(), AwsError> {
+        let index = self.find(id, true)?;
+        let fleet = &mut self.groups[index];
+        if fleet.modification.is_some() {
+            return Err(AwsError { code: "FleetNotInModifiableState", message: format!("{id} is being modified") });
+        }
+        (fleet.modification, fleet.lowered_by) = (Some((target, self.now + self.modification_time, terminates)), by);
+        Ok(())
+    }
+
+    /// A heartbeat, or with `completes` the end of the wait.
+    pub fn answer_hook(&mut self, name: &str, id: &str, hook: &str, completes: bool) -> Result<(), AwsError> {
+        let (group, now) = (self.find(name, false)?, self.now);
+        let held =
+            self.instances.iter_mut().find(|it| it.id == id && it.group == group && matches!(it.state, State::Held(_)));
+        let hooks = &self.groups[group].spec.hooks;
+        match held.filter(|_| hooks.iter().any(|own| own == hook)) {
+            Some(instance) => {
+                instance.state = if completes { State::ShuttingDown(now) } else { State::Held(now + HOOK_TIMEOUT) }
+            }
+            None => return invalid(format!("No active Lifecycle Action found with instance ID {id}")),
+        }
+        Ok(())
+    }
+
+    /// What a fleet's target will be once it has finished modifying.
+    pub fn latest_target(&self, group: usize) -> u32 {
+        self.groups[group].modification.map_or(self.groups[group].target, |(target, ..)| target)
+    }
+}

@@ -1,0 +1,117 @@
+//! Instance types, and the nodes that they really become.
+
+use serde::Deserialize;
+use spotfall_model::{EBS_DRIVER, GIB, Labels, MIB, Market, NodeShape, Price, Resources, labels};
+
+use super::{CloudModel, Instance, REGION};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Machine {
+    pub name: String,
+    pub vcpus: u32,
+    pub memory_gib: u32,
+    /// US dollars an hour, on demand.
+    pub price: f64,
+    #[serde(default)]
+    pub gpus: u32,
+    #[serde(default)]
+    pub arm: bool,
+}
+
+/// Figures are EC2's, and prices those of us-east-1 in July 2026.
+pub(super) fn built_in() -> impl Iterator<Item = Machine> {
+    const FAMILIES: [(&str, u32, f64); 10] = [
+        ("c5", 2, 0.0425),
+        ("c6g", 2, 0.034),
+        ("c6i", 2, 0.0425),
+        ("m5", 4, 0.048),
+        ("m5a", 4, 0.043),
+        ("m6g", 4, 0.0385),
+        ("m6i", 4, 0.048),
+        ("m7i", 4, 0.0504),
+        ("r5", 8, 0.063),
+        ("r6i", 8, 0.063),
+    ];
+    let machine = |name: &str, vcpus, memory_gib, price, gpus| Machine {
+        name: name.to_owned(),
+        vcpus,
+        memory_gib,
+        price,
+        gpus,
+        arm: name.contains("g."),
+    };
+    let sizes = move |(family, gib_per_vcpu, per_vcpu): (&str, u32, f64)| {
+        [("large", 2), ("xlarge", 4), ("2xlarge", 8), ("4xlarge", 16)].map(|(size, vcpus)| {
+            machine(&format!("{family}.{size}"), vcpus, vcpus * gib_per_vcpu, per_vcpu * f64::from(vcpus), 0)
+        })
+    };
+    FAMILIES
+        .into_iter()
+        .flat_map(sizes)
+        .chain([machine("t3.xlarge", 4, 16, 0.1664, 0), machine("g4dn.xlarge", 4, 16, 0.526, 1)])
+}
+
+impl Machine {
+    /// Network interfaces, and the addresses on each.
+    pub(super) fn network(&self) -> (u32, u32) {
+        match self.vcpus {
+            _ if self.gpus > 0 => (3, 10),
+            ..=2 => (3, 10),
+            3..=8 => (4, 15),
+            _ => (8, 30),
+        }
+    }
+
+    /// Spot is about 35% of on-demand, and differs a little by zone.
+    pub fn price_in(&self, zone: &str, market: Market) -> Price {
+        let by_zone = 0.34 + 0.01 * f64::from(zone.bytes().last().unwrap_or(b'b').wrapping_sub(b'a') % 3);
+        Price::from_dollars(self.price * if market == Market::Spot { by_zone } else { 1.0 })
+    }
+
+    /// What an EKS node of this type has. Its kernel sees 96% of the memory, more than Spotfall dares assume.
+    pub fn allocatable(&self) -> Resources {
+        let ((interfaces, addresses), vcpus) = (self.network(), i64::from(self.vcpus));
+        let pods = i64::from(interfaces * (addresses - 1) + 2);
+        let mut allocatable = Resources {
+            milli_cpu: vcpus * 1000 - if vcpus <= 2 { 70 } else { 70 + vcpus * 5 / 2 },
+            memory: i64::from(self.memory_gib) * GIB / 100 * 96 - (255 + 11 * pods + 100) * MIB,
+            ephemeral_storage: 18_181_869_946,
+            pods,
+            ..Resources::default()
+        };
+        allocatable.set("nvidia.com/gpu", self.gpus.into());
+        allocatable
+    }
+}
+
+impl CloudModel {
+    /// The name and shape of an instance's node.
+    pub fn node_of(&self, instance: &Instance) -> (String, NodeShape) {
+        let (spec, name) =
+            (&self.groups[instance.group].spec, format!("node-{}", instance.id.trim_start_matches(['i', '-', '0'])));
+        let well_known = [
+            (labels::HOSTNAME, name.as_str()),
+            (labels::ARCH, if instance.machine.arm { "arm64" } else { "amd64" }),
+            (labels::OS, "linux"),
+            (labels::INSTANCE_TYPE, &instance.machine.name),
+            (labels::REGION, REGION),
+            (labels::ZONE, &instance.zone),
+            (labels::EBS_ZONE, &instance.zone),
+        ];
+        let of_eks = [("eks.amazonaws.com/nodegroup", spec.name.as_str())].into_iter().filter(|_| spec.managed);
+        let mut labels: Labels =
+            well_known.into_iter().chain(of_eks).map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        labels.extend(spec.labels.clone());
+        let volume_limits = [(EBS_DRIVER.to_owned(), 25)].into();
+        (
+            name,
+            NodeShape {
+                labels,
+                taints: spec.taints.clone(),
+                allocatable: instance.machine.allocatable(),
+                volume_limits,
+            },
+        )
+    }
+}

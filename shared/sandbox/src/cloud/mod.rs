@@ -1,0 +1,220 @@
+//! Auto Scaling and EC2, as awkward as AWS documents them to be: launches that fail, stay open or
+//! land late; victims of AWS's own choosing; AZRebalance; fleets that lag while `modifying`.
+
+mod calls;
+mod describe;
+mod dynamics;
+mod events;
+mod machines;
+mod spec;
+
+use std::collections::BTreeMap;
+
+pub use calls::AwsError;
+pub use events::envelope;
+pub use machines::Machine;
+use serde_json::Value;
+pub use spec::{Failure, GroupSpec, Kind, Outage, Pick, zone_name};
+use spotfall_engine::LaunchReply;
+use spotfall_inventory::aws::descriptions::{Activity, HistoryRecord};
+use spotfall_model::{Market, Price, SignedDuration, Timestamp};
+
+/// The name of the cluster that every group is tagged for.
+pub const CLUSTER: &str = "sandbox";
+pub const REGION: &str = "us-east-1";
+
+#[derive(Clone)]
+pub struct CloudModel {
+    pub now: Timestamp,
+    pub boot_time: SignedDuration,
+    pub groups: Vec<Group>,
+    /// Every instance there has been.
+    pub instances: Vec<Instance>,
+    pub outages: Vec<Outage>,
+    /// Events that have not been delivered.
+    pub events: Vec<Value>,
+    /// How long a fleet stays `modifying`.
+    pub modification_time: SignedDuration,
+    /// Two things that AWS does not document, and that Spotfall must be right about either way.
+    pub launch_raises_target: bool,
+    pub decrements_by_weight: bool,
+    machines: Vec<Machine>,
+    tokens: BTreeMap<String, LaunchReply>,
+    random: fastrand::Rng,
+}
+
+#[derive(Clone)]
+pub struct Group {
+    pub spec: GroupSpec,
+    /// The Auto Scaling group's name, or the fleet's id.
+    pub id: String,
+    pub target: u32,
+    pub template_version: i64,
+    /// Who is to blame if a surplus is shed.
+    pub lowered_by: Actor,
+    /// A fleet's next target, when it takes effect, and whether a surplus is then terminated.
+    modification: Option<(u32, Timestamp, bool)>,
+    /// When the group next tries to close its gap.
+    next_attempt: Option<Timestamp>,
+    surplus_since: Option<Timestamp>,
+    unbalanced_since: Option<Timestamp>,
+    activities: Vec<Activity>,
+    history: Vec<HistoryRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Actor {
+    Spotfall,
+    SomeoneElse,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: String,
+    /// An index into the groups.
+    pub group: usize,
+    pub machine: Machine,
+    pub zone: String,
+    pub market: Market,
+    pub weight: u32,
+    pub price: Price,
+    pub template_version: i64,
+    pub launched: Timestamp,
+    /// When its node becomes Ready, if it ever does.
+    pub ready_at: Option<Timestamp>,
+    pub protected: bool,
+    pub warned: Option<Timestamp>,
+    pub maintenance: Option<Timestamp>,
+    pub state: State,
+    pub ended_by: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Pending,
+    InService,
+    /// Held by a terminate hook until this time.
+    Held(Timestamp),
+    /// Powered off at this time.
+    ShuttingDown(Timestamp),
+    Terminated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    ByCall(Actor),
+    /// AWS chose it, after someone lowered the target.
+    Shed(Actor),
+    AzRebalance,
+    Reclaimed,
+    Maintenance,
+}
+
+impl Instance {
+    /// Whether it counts toward its group's target.
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, State::Pending | State::InService)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_live() || matches!(self.state, State::Held(_))
+    }
+}
+
+impl CloudModel {
+    pub fn new(specs: &[GroupSpec], own_machines: &[Machine], seed: u64, now: Timestamp) -> Result<Self, String> {
+        let mut cloud = Self {
+            now,
+            boot_time: SignedDuration::ZERO,
+            groups: Vec::new(),
+            instances: Vec::new(),
+            outages: Vec::new(),
+            events: Vec::new(),
+            modification_time: SignedDuration::from_secs(2),
+            launch_raises_target: true,
+            decrements_by_weight: true,
+            machines: own_machines.iter().cloned().chain(machines::built_in()).collect(),
+            tokens: BTreeMap::new(),
+            random: fastrand::Rng::with_seed(seed),
+        };
+        specs.iter().try_for_each(|spec| cloud.add_group(spec.clone()))?;
+        Ok(cloud)
+    }
+
+    fn add_group(&mut self, mut spec: GroupSpec) -> Result<(), String> {
+        let (index, name) = (self.groups.len(), spec.name.clone());
+        spec.zones = spec.zones.iter().map(|zone| zone_name(zone)).collect();
+        if let Some(unknown) = spec.types.iter().find(|name| self.machine(name).is_none()) {
+            return Err(format!(
+                "{name} has the type {unknown}, which is not built in; describe it under instance-types"
+            ));
+        }
+        if name.is_empty() || self.groups.iter().any(|group| group.spec.name == name) {
+            return Err(format!("each group needs a name of its own, and {name:?} is not one"));
+        }
+        if spec.zones.is_empty()
+            || self.machines_of(&spec).is_empty()
+            || spec.weights.values().any(|weight| *weight == 0)
+        {
+            return Err(format!("{name} needs at least one zone and one instance type, and weights above zero"));
+        }
+        if spec.min.max(spec.size) > spec.max || spec.size > 10_000 {
+            return Err(format!("{name} has a size or a minimum above its maximum, or above 10000"));
+        }
+        let id = match spec.kind {
+            Kind::AutoScaling => name,
+            Kind::Ec2Fleet => format!("fleet-{index:08x}-0000-4000-8000-000000000000"),
+            Kind::SpotFleet => format!("sfr-{index:08x}-0000-4000-8000-000000000000"),
+        };
+        self.groups.push(Group {
+            id,
+            target: spec.size.max(spec.min),
+            template_version: 1,
+            lowered_by: Actor::SomeoneElse,
+            modification: None,
+            next_attempt: None,
+            surplus_since: None,
+            unbalanced_since: None,
+            activities: Vec::new(),
+            history: Vec::new(),
+            spec,
+        });
+        self.fill(index);
+        self.instances.iter_mut().for_each(|instance| instance.state = State::InService);
+        Ok(())
+    }
+
+    /// By its name in the scenario, or by its id.
+    pub fn group_index(&self, name: &str) -> Option<usize> {
+        self.groups.iter().position(|group| group.spec.name == name || group.id == name)
+    }
+
+    pub fn members(&self, group: usize) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(move |instance| instance.group == group && instance.is_live())
+    }
+
+    pub fn live_units(&self, group: usize) -> u32 {
+        self.members(group).map(|instance| instance.weight).sum()
+    }
+
+    pub fn machine(&self, name: &str) -> Option<&Machine> {
+        self.machines.iter().find(|machine| machine.name == name)
+    }
+
+    /// Smallest first.
+    pub fn machines_of(&self, spec: &GroupSpec) -> Vec<&Machine> {
+        let mut machines: Vec<_> = match spec.attributes {
+            Some((vcpus, memory_gib)) => self.matching(vcpus, memory_gib).collect(),
+            None => spec.types.iter().filter_map(|name| self.machine(name)).collect(),
+        };
+        machines.sort_by_key(|machine| (machine.vcpus, machine.memory_gib));
+        machines
+    }
+
+    /// The x86 types of this size. Burstable ones are left out unless they are asked for.
+    pub fn matching(&self, vcpus: u32, memory_gib: u32) -> impl Iterator<Item = &Machine> {
+        self.machines
+            .iter()
+            .filter(move |it| (it.vcpus, it.memory_gib) == (vcpus, memory_gib) && !it.arm && !it.name.starts_with('t'))
+    }
+}

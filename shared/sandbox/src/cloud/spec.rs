@@ -1,0 +1,124 @@
+//! Groups and outages as a scenario declares them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use spotfall_model::{Labels, Market, Taint};
+
+use super::{Machine, REGION};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct GroupSpec {
+    pub name: String,
+    pub kind: Kind,
+    pub market: Market,
+    /// In a spot group, this many units come on demand first.
+    pub on_demand_base: u32,
+    pub types: Vec<String>,
+    /// In place of `types`: the vCPUs and GiB of attribute-based selection.
+    pub attributes: Option<(u32, u32)>,
+    pub weights: BTreeMap<String, u32>,
+    pub counts_vcpus: bool,
+    pub picks: Pick,
+    pub zones: Vec<String>,
+    pub min: u32,
+    pub max: u32,
+    pub size: u32,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub tags: BTreeMap<String, String>,
+    /// An EKS managed node group, whose labels and taints are not in its tags.
+    pub managed: bool,
+    /// It has a launch configuration, and so cannot use `LaunchInstances`.
+    pub launch_configuration: bool,
+    pub az_rebalance: bool,
+    pub capacity_rebalance: bool,
+    /// The names of its terminate hooks.
+    pub hooks: Vec<String>,
+}
+
+impl Default for GroupSpec {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            kind: Kind::AutoScaling,
+            market: Market::OnDemand,
+            on_demand_base: 0,
+            types: vec!["m5.xlarge".to_owned()],
+            attributes: None,
+            weights: BTreeMap::new(),
+            counts_vcpus: false,
+            picks: Pick::Smallest,
+            zones: vec!["a".to_owned()],
+            min: 0,
+            max: 100,
+            size: 0,
+            labels: Labels::new(),
+            taints: Vec::new(),
+            tags: BTreeMap::new(),
+            managed: false,
+            launch_configuration: false,
+            az_rebalance: true,
+            capacity_rebalance: false,
+            hooks: Vec::new(),
+        }
+    }
+}
+
+impl GroupSpec {
+    pub fn weight(&self, machine: &Machine) -> u32 {
+        if self.counts_vcpus { machine.vcpus } else { self.weights.get(&machine.name).copied().unwrap_or(1) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    AutoScaling,
+    Ec2Fleet,
+    SpotFleet,
+}
+
+/// Which of a group's types AWS launches.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pick {
+    Smallest,
+    Largest,
+    Any,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Outage {
+    pub market: Market,
+    pub zone: Option<String>,
+    pub group: Option<String>,
+    pub launches: Failure,
+    /// This many launches still succeed.
+    pub spare: u32,
+    /// This many launches land just as a group's target is lowered.
+    pub late: u32,
+}
+
+impl Default for Outage {
+    fn default() -> Self {
+        Self { market: Market::Spot, zone: None, group: None, launches: Failure::Fail, spare: 0, late: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Failure {
+    Fail,
+    HitQuota,
+    /// Nothing launches, and nothing is reported.
+    StayOpen,
+    NeverJoin,
+}
+
+/// `a` is short for `us-east-1a`.
+pub fn zone_name(zone: &str) -> String {
+    if zone.len() == 1 { format!("{REGION}{zone}") } else { zone.to_owned() }
+}

@@ -1,0 +1,267 @@
+//! A cluster's controllers, scheduler and kubelets, one step at a time.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use spotfall_model::{
+    Budget, ClusterState, LabelSelector, Marks, Node, Pod, PodSpec, Price, REMOVAL_TAINT, Requirement, SignedDuration,
+    Taint, Timestamp, UNSCHEDULABLE_TAINT,
+};
+use spotfall_simulator::{Profile, Simulation};
+
+use crate::cloud::{CloudModel, Instance};
+use crate::{Scenario, Workload};
+
+/// A node registers this long before it is Ready.
+const REGISTRATION: SignedDuration = SignedDuration::from_secs(5);
+/// A device plugin advertises its resource this long after.
+const PLUGIN_DELAY: SignedDuration = SignedDuration::from_secs(20);
+/// Pods on an unready node are deleted after this long.
+const TOLERATION: SignedDuration = SignedDuration::from_secs(300);
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
+
+pub(crate) struct ClusterModel {
+    pub state: ClusterState,
+    pub workloads: Vec<(Workload, Arc<PodSpec>)>,
+    /// Nodes whose kubelets have stopped.
+    pub broken: Vec<String>,
+    /// Each pod that became unschedulable, in order.
+    pub refusals: Vec<(String, Timestamp)>,
+    /// The scheduler's choices. They bind a step later, whatever has happened to the node since.
+    bindings: Vec<(String, String)>,
+    has_changed: bool,
+    serial: u32,
+}
+
+impl ClusterModel {
+    pub(crate) fn new(scenario: &Scenario) -> Result<Self, String> {
+        let mut state = scenario.templates()?;
+        let templates = std::mem::take(&mut state.pods);
+        let with_spec = |workload: &Workload| {
+            Some((workload.clone(), Arc::clone(&templates.iter().find(|pod| pod.name == workload.name)?.spec)))
+        };
+        let workloads: Vec<_> = scenario.workloads.iter().filter_map(with_spec).collect();
+        if workloads.len() != templates.len() {
+            return Err("each workload needs a name of its own".to_owned());
+        }
+        Ok(Self {
+            state,
+            workloads,
+            broken: Vec::new(),
+            refusals: Vec::new(),
+            bindings: Vec::new(),
+            has_changed: true,
+            serial: 0,
+        })
+    }
+
+    /// Returns the running pods that died with an instance.
+    pub(crate) fn step<'c>(&mut self, cloud: &'c CloudModel) -> Vec<(Pod, &'c Instance)> {
+        let now = cloud.now;
+        self.bind();
+        let lost = self.drop_dead_nodes(cloud);
+        for instance in cloud
+            .instances
+            .iter()
+            .filter(|it| it.is_running() && it.ready_at.is_some_and(|ready| now + REGISTRATION >= ready))
+        {
+            self.run_kubelet(instance, cloud);
+        }
+        self.stop_pods(now);
+        (0..self.workloads.len()).for_each(|index| self.reconcile(index, now));
+        if std::mem::take(&mut self.has_changed) && self.pending().next().is_some() {
+            self.schedule(now);
+        }
+        lost
+    }
+
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &Pod> {
+        self.state.pods.iter().filter(|pod| pod.node.is_none())
+    }
+
+    pub(crate) fn read(&self) -> ClusterState {
+        let budget = |(workload, spec): &(Workload, Arc<PodSpec>)| {
+            Some(Budget {
+                namespace: spec.namespace.clone(),
+                name: workload.name.clone(),
+                selector: Some(LabelSelector(vec![Requirement::equals("app", &workload.name)])),
+                disruptions_allowed: self.disruptions_allowed(spec)?,
+            })
+        };
+        ClusterState { budgets: self.workloads.iter().filter_map(budget).collect(), ..self.state.clone() }
+    }
+
+    /// `None` for a pod that has no budget.
+    pub(crate) fn disruptions_allowed(&self, spec: &Arc<PodSpec>) -> Option<u32> {
+        let (workload, _) = self.workloads.iter().find(|(_, own)| Arc::ptr_eq(own, spec))?;
+        let is_healthy =
+            |pod: &&Pod| !pod.is_terminating() && pod.node.as_ref().is_some_and(|node| !self.broken.contains(node));
+        let healthy =
+            self.state.pods.iter().filter(|pod| Arc::ptr_eq(&pod.spec, spec)).filter(is_healthy).count() as u32;
+        Some(healthy.saturating_sub(workload.replicas.saturating_sub(workload.max_unavailable?)))
+    }
+
+    pub(crate) fn terminate(&mut self, uid: &str, now: Timestamp) {
+        for pod in self.state.pods.iter_mut().filter(|pod| pod.uid == uid) {
+            pod.deleted_by.get_or_insert(now + pod.spec.eviction.grace);
+        }
+        self.has_changed = true;
+    }
+
+    pub(crate) fn set_marks(&mut self, name: &str, marks: Marks) {
+        let Some(node) = self.state.nodes.iter_mut().find(|node| node.name == name) else { return };
+        set_taint(node, REMOVAL_TAINT, marks.removal.is_some());
+        set_taint(node, UNSCHEDULABLE_TAINT, marks.cordon.is_on());
+        (node.marks, self.has_changed) = (marks, true);
+    }
+
+    fn bind(&mut self) {
+        for (uid, node) in std::mem::take(&mut self.bindings) {
+            if let Some(pod) = self
+                .state
+                .pods
+                .iter_mut()
+                .find(|pod| pod.uid == uid)
+                .filter(|_| self.state.nodes.iter().any(|it| it.name == node))
+            {
+                (pod.node, pod.unschedulable) = (Some(node), None);
+            }
+            self.has_changed = true;
+        }
+    }
+
+    fn drop_dead_nodes<'c>(&mut self, cloud: &'c CloudModel) -> Vec<(Pod, &'c Instance)> {
+        let mut lost = Vec::new();
+        for instance in
+            cloud.instances.iter().filter(|instance| matches!(instance.state, crate::cloud::State::ShuttingDown(_)))
+        {
+            let Some(index) = self.state.nodes.iter().position(|node| node.instance.as_ref() == Some(&instance.id))
+            else {
+                continue;
+            };
+            let node = self.state.nodes.remove(index);
+            let on_node = self.state.pods.extract_if(.., |pod| pod.node.as_ref() == Some(&node.name));
+            let was_running = !self.broken.contains(&node.name);
+            lost.extend(
+                on_node.filter(|pod| was_running && !pod.spec.controller.is_per_node()).map(|pod| (pod, instance)),
+            );
+            self.has_changed = true;
+        }
+        lost
+    }
+
+    fn run_kubelet(&mut self, instance: &Instance, cloud: &CloudModel) {
+        let (now, ready_at) = (cloud.now, instance.ready_at.unwrap_or(Timestamp::MAX));
+        let index =
+            self.state.nodes.iter().position(|node| node.instance.as_ref() == Some(&instance.id)).unwrap_or_else(
+                || {
+                    let (name, mut shape) = cloud.node_of(instance);
+                    shape.allocatable.extended.clear();
+                    shape.taints.push(Taint::no_schedule(NOT_READY));
+                    for daemon in self.state.daemon_sets.clone() {
+                        self.create_pod(format!("agent-{name}"), daemon, now).node = Some(name.clone());
+                    }
+                    let instance = Some(instance.id.clone());
+                    self.state.nodes.push(Node {
+                        name,
+                        instance,
+                        identified: true,
+                        created: now,
+                        since: now,
+                        shape,
+                        ..Node::default()
+                    });
+                    self.state.nodes.len() - 1
+                },
+            );
+        let node = &mut self.state.nodes[index];
+        let is_ready = now >= ready_at && !self.broken.contains(&node.name);
+        if node.is_ready != is_ready {
+            (node.is_ready, node.since, self.has_changed) = (is_ready, now, true);
+            set_taint(node, NOT_READY, !is_ready);
+        }
+        if instance.machine.gpus > 0 && node.shape.allocatable.extended.is_empty() && now >= ready_at + PLUGIN_DELAY {
+            (node.shape.allocatable, self.has_changed) = (instance.machine.allocatable(), true);
+        }
+        if !is_ready && now >= node.since + TOLERATION {
+            let tenants = self
+                .state
+                .pods
+                .iter_mut()
+                .filter(|pod| pod.node.as_ref() == Some(&node.name) && !pod.spec.controller.is_per_node());
+            tenants.for_each(|pod| pod.deleted_by = pod.deleted_by.or(Some(now + pod.spec.eviction.grace)));
+        }
+    }
+
+    /// Only a working kubelet confirms that a pod has stopped.
+    fn stop_pods(&mut self, now: Timestamp) {
+        let before = self.state.pods.len();
+        self.state.pods.retain(|pod| {
+            let (Some(deadline), grace) = (pod.deleted_by, pod.spec.eviction.grace) else { return true };
+            let workload = self.workloads.iter().find(|(_, spec)| Arc::ptr_eq(spec, &pod.spec));
+            let stop_time = workload.map_or(SignedDuration::ZERO, |(workload, _)| workload.stop_time.min(grace));
+            pod.node.as_ref().is_some_and(|node| self.broken.contains(node) || now < deadline - grace + stop_time)
+        });
+        self.has_changed |= self.state.pods.len() != before;
+    }
+
+    /// A StatefulSet replaces a pod only once it has gone. A surplus goes newest first.
+    fn reconcile(&mut self, index: usize, now: Timestamp) {
+        let (workload, spec) = &self.workloads[index];
+        let own = || self.state.pods.iter().filter(|pod| Arc::ptr_eq(&pod.spec, spec));
+        let counted = own().filter(|pod| workload.stateful || !pod.is_terminating()).count();
+        let surplus: Vec<_> = own()
+            .filter(|pod| !pod.is_terminating())
+            .skip(workload.replicas as usize)
+            .map(|pod| pod.uid.clone())
+            .collect();
+        for _ in counted..workload.replicas as usize {
+            let (name, spec) =
+                (format!("{}-{}", self.workloads[index].0.name, self.serial), Arc::clone(&self.workloads[index].1));
+            self.create_pod(name, spec, now);
+        }
+        surplus.iter().for_each(|uid| self.terminate(uid, now));
+    }
+
+    fn create_pod(&mut self, name: String, spec: Arc<PodSpec>, now: Timestamp) -> &mut Pod {
+        (self.serial, self.has_changed) = (self.serial + 1, true);
+        self.state.pods.push_mut(Pod { uid: name.clone(), name, created: now, spec, ..Pod::default() })
+    }
+
+    /// Puts each pod on the node that has most room, as the default scoring tends to.
+    fn schedule(&mut self, now: Timestamp) {
+        let state = &self.state;
+        let mut simulation = Simulation::new(state);
+        let mut add = |node| {
+            let node: &Node = node;
+            let pods: Vec<_> = state.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name)).collect();
+            (simulation.add_node(node, Profile::new([Cow::Borrowed(&node.shape)], &[]), &pods), &node.name)
+        };
+        let hosts: Vec<_> = state.nodes.iter().map(&mut add).collect();
+        let mut refused = Vec::new();
+        for (index, pod) in state.pods.iter().enumerate().filter(|(_, pod)| pod.node.is_none()) {
+            let chosen = simulation.placer(&pod.spec).ok().and_then(|mut placer| {
+                let feasible = hosts.iter().filter(|(host, _)| placer.has_room(*host) && placer.check(*host).is_ok());
+                let (host, name) = feasible.min_by_key(|(host, _)| Reverse(Price::estimate(placer.free(*host))))?;
+                placer.place(*host);
+                Some((*name).clone())
+            });
+            match chosen {
+                Some(node) => self.bindings.push((pod.uid.clone(), node)),
+                None => refused.push(index),
+            }
+        }
+        for pod in refused {
+            let pod = &mut self.state.pods[pod];
+            if pod.unschedulable.replace("no node is available".into()).is_none() {
+                self.refusals.push((pod.uid.clone(), now));
+            }
+        }
+    }
+}
+
+fn set_taint(node: &mut Node, key: &str, is_on: bool) {
+    node.shape.taints.retain(|taint| taint.key != key);
+    node.shape.taints.extend(is_on.then(|| Taint::no_schedule(key)));
+}

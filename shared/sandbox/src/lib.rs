@@ -1,0 +1,20 @@
+//! A cluster and a cloud in virtual time, with the real engine running against them.
+//!
+//! [`run`] plays a [`Scenario`] and returns its [`History`]. The same seed gives the same history.
+//! The [`cloud`] model is also what the end-to-end tests serve over AWS's wire protocols.
+
+pub mod cloud;
+mod cluster;
+mod faults;
+mod history;
+mod ports;
+mod referee;
+mod runner;
+mod scenario;
+mod store;
+mod world;
+
+pub use faults::{Faults, Safeguard};
+pub use history::{Entry, History, Sample, Voice};
+pub use runner::run;
+pub use scenario::{Change, Scenario, Step, Workload};

@@ -1,0 +1,199 @@
+//! Holds Spotfall to its promises. It sees the world as it truly is, and shares nothing with the planner.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use spotfall_model::{Market, Patience, Plan, Pod, PodSpec, SignedDuration, Timestamp};
+
+use crate::cloud::{Actor, CloudModel, End, Instance, Kind, Machine, State};
+use crate::cluster::ClusterModel;
+
+/// An order may answer demand that was seen this long ago.
+const HINDSIGHT: SignedDuration = SignedDuration::from_secs(45);
+
+#[derive(Default)]
+pub(crate) struct Referee {
+    pub violations: Vec<String>,
+    /// The nodes that the waiting pods could need, at each recent step.
+    needs: VecDeque<usize>,
+    /// Spotfall's recent orders: when, from which group, and for how many nodes at the least.
+    orders: Vec<(Timestamp, usize, usize)>,
+    amnesia: Option<Timestamp>,
+    meddling: Option<Timestamp>,
+}
+
+impl Referee {
+    fn object(&mut self, cloud: &CloudModel, violation: String) {
+        self.violations.push(format!("{:.0}: {violation}", cloud.now.strftime("%H:%M:%S")));
+    }
+
+    pub(crate) fn note_amnesia(&mut self, now: Timestamp) {
+        self.amnesia = Some(now);
+    }
+
+    pub(crate) fn note_meddling(&mut self, now: Timestamp) {
+        self.meddling = Some(now);
+    }
+
+    /// No node with running pods is ended by our action without a drain.
+    pub(crate) fn judge_deaths(&mut self, lost: &[(Pod, &Instance)], cloud: &CloudModel) {
+        for (pod, instance) in lost {
+            if matches!(instance.ended_by, Some(End::ByCall(Actor::Spotfall) | End::Shed(Actor::Spotfall))) {
+                self.object(cloud, format!("{} was killed with {}: {:?}", pod.name, instance.id, instance.ended_by));
+            }
+        }
+    }
+
+    /// A pod is evicted only from a marked node. Its own refusal, and its budget, hold unless the
+    /// node is doomed.
+    pub(crate) fn judge_eviction(
+        &mut self,
+        pod: &Pod,
+        ignores_budget: bool,
+        cluster: &ClusterModel,
+        cloud: &CloudModel,
+    ) {
+        let Some(node) = cluster.state.nodes.iter().find(|node| pod.node.as_ref() == Some(&node.name)) else { return };
+        let instance = cloud.instances.iter().find(|instance| node.instance.as_ref() == Some(&instance.id));
+        let refuses = matches!(pod.spec.eviction.consent, spotfall_model::Consent::Refused { .. });
+        if (ignores_budget || refuses) && !instance.is_some_and(is_doomed) {
+            self.object(
+                cloud,
+                format!("{} was removed from {} against its budget or its annotation", pod.name, node.name),
+            );
+        }
+    }
+
+    /// At the worst, each workload's waiting pods need nodes of their own, of the smallest type.
+    pub(crate) fn note_demand(&mut self, cluster: &ClusterModel, cloud: &CloudModel) {
+        let leaving: Vec<_> = cluster
+            .state
+            .nodes
+            .iter()
+            .filter(|node| node.marks.removal.is_some() || is_on(node, cloud, is_doomed))
+            .map(|node| &node.name)
+            .collect();
+        let mut waiting: BTreeMap<&str, (&PodSpec, usize)> = BTreeMap::new();
+        for pod in cluster.state.pods.iter().filter(|pod| !pod.spec.controller.is_per_node()) {
+            if pod.node.as_ref().is_none_or(|node| leaving.contains(&node)) {
+                waiting.entry(&pod.spec.workload).or_insert((&pod.spec, 0)).1 += 1;
+            }
+        }
+        let nodes = |(spec, pods): &(&PodSpec, usize)| {
+            let machines = cloud.groups.iter().flat_map(|group| cloud.machines_of(&group.spec));
+            pods.div_ceil(machines.map(|machine| slots(machine, spec)).filter(|slots| *slots > 0).min().unwrap_or(1))
+        };
+        self.needs.push_front(waiting.values().map(nodes).sum());
+        self.needs.truncate(HINDSIGHT.as_secs() as usize);
+    }
+
+    /// Bounds hold, and the same demand is not bought twice. `before` is the group's size before the call.
+    pub(crate) fn judge_order(&mut self, group: usize, before: u32, cloud: &CloudModel) {
+        let (spec, now) = (&cloud.groups[group].spec, cloud.now);
+        let target = cloud.latest_target(group);
+        if !(spec.min..=spec.max).contains(&target) {
+            self.object(cloud, format!("{} was set to {target}, outside its bounds", spec.name));
+        }
+        let heaviest = cloud.machines_of(spec).iter().map(|machine| spec.weight(machine)).max().unwrap_or(1);
+        let added = (target.max(cloud.live_units(group)).saturating_sub(before) / heaviest) as usize;
+        let is_excused = [self.amnesia, self.meddling].iter().flatten().any(|at| now < *at + HINDSIGHT);
+        if added == 0 || is_excused {
+            return;
+        }
+        self.orders.retain(|(at, ..)| now < *at + HINDSIGHT);
+        self.orders.push((now, group, added));
+
+        // What was lately ordered on this market, and is still on its way.
+        let mut outstanding = 0;
+        for (index, other) in cloud
+            .groups
+            .iter()
+            .enumerate()
+            .filter(|(_, other)| other.spec.market == spec.market && other.spec.on_demand_base == 0)
+        {
+            let is_booting =
+                |instance: &&Instance| !is_doomed(instance) && instance.ready_at.is_some_and(|ready| now < ready);
+            let heaviest =
+                cloud.machines_of(&other.spec).iter().map(|machine| other.spec.weight(machine)).max().unwrap_or(1);
+            let open = if cloud.outages.is_empty() {
+                cloud.latest_target(index).saturating_sub(cloud.live_units(index)) / heaviest
+            } else {
+                0
+            };
+            let ordered: usize =
+                self.orders.iter().filter(|(_, from, _)| *from == index).map(|(.., nodes)| nodes).sum();
+            outstanding += ordered.min(cloud.members(index).filter(is_booting).count() + open as usize);
+        }
+        let needed = self.needs.iter().copied().max().unwrap_or(0);
+        if outstanding > needed {
+            self.object(
+                cloud,
+                format!(
+                    "{outstanding} {} nodes are on their way after an order to {}, and {needed} would do",
+                    spec.market, spec.name
+                ),
+            );
+        }
+    }
+
+    /// What must hold once the faults have ended and the cluster has had time to settle.
+    pub(crate) fn loose_ends(cluster: &ClusterModel, cloud: &CloudModel, plan: &Plan) -> Vec<String> {
+        let mut ends: Vec<_> = plan.actions.iter().map(|action| format!("the plan is not empty: {action}")).collect();
+        for pod in
+            cluster.pending().filter(|pod| (0..cloud.groups.len()).any(|group| could_grow_for(pod, group, cloud)))
+        {
+            ends.push(format!("{} is still pending", pod.name));
+        }
+        for node in cluster.state.nodes.iter().filter(|node| node.marks != Default::default()) {
+            ends.push(format!("{} is still marked: {:?}", node.name, node.marks));
+        }
+        for instance in cloud.instances.iter().filter(|it| {
+            it.is_running() && (it.protected || it.ready_at.is_none() || matches!(it.state, State::Held(_)))
+        }) {
+            ends.push(format!("{} is still protected, held by a hook, or without a node", instance.id));
+        }
+        for (index, group) in cloud.groups.iter().enumerate() {
+            let (live, lightest) =
+                (cloud.live_units(index), cloud.members(index).map(|it| it.weight).min().unwrap_or(1));
+            if live < group.target
+                || (group.spec.kind != Kind::AutoScaling
+                    && live >= group.target + lightest.max(cloud.members(index).map(|it| it.weight).max().unwrap_or(1)))
+            {
+                ends.push(format!("{} has {live} for a target of {}", group.spec.name, group.target));
+            }
+        }
+        ends
+    }
+}
+
+fn is_doomed(instance: &Instance) -> bool {
+    instance.warned.is_some() || instance.maintenance.is_some() || !instance.is_live()
+}
+
+fn is_on(node: &spotfall_model::Node, cloud: &CloudModel, test: fn(&Instance) -> bool) -> bool {
+    cloud.instances.iter().any(|instance| test(instance) && node.instance.as_ref() == Some(&instance.id))
+}
+
+/// How many such pods a node is sure to hold, beside its DaemonSet pod and with a tenth less memory.
+fn slots(machine: &Machine, pod: &PodSpec) -> usize {
+    let (room, asked) = (machine.allocatable(), &pod.requests);
+    let by_size = ((room.milli_cpu - 150) / asked.milli_cpu.max(1))
+        .min(room.memory / 10 * 9 / asked.memory.max(1))
+        .min(room.pods - 1);
+    let is_choosy = !pod.anti_affinity.is_empty() || !pod.spread.is_empty() || !asked.extended.is_empty();
+    by_size.min(if is_choosy { 1 } else { i64::MAX }) as usize
+}
+
+/// Whether a new node of this group would surely take a pod that asks only for resources.
+fn could_grow_for(pod: &Pod, group: usize, cloud: &CloudModel) -> bool {
+    let spec = &cloud.groups[group].spec;
+    let machines = cloud.machines_of(spec);
+    let is_plain = pod.spec.claims.is_empty()
+        && pod.spec.spread.is_empty()
+        && pod.spec.node_selector.0.is_empty()
+        && pod.spec.requests.extended.is_empty();
+    is_plain
+        && spec.taints.is_empty()
+        && machines.iter().all(|machine| slots(machine, &pod.spec) > 0)
+        && machines.iter().all(|machine| cloud.live_units(group) + spec.weight(machine) <= spec.max)
+        && (pod.spec.purchase.patience != Patience::Endless || cloud.next_market(group) == Market::Spot)
+}

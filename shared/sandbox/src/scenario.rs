@@ -1,0 +1,210 @@
+//! What is played: groups, workloads, and what happens to them when. `docs/cli.md` gives the format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json};
+use spotfall_inventory::kubernetes::{ClusterReader, Kind};
+use spotfall_model::{ClusterState, SignedDuration};
+
+use crate::Faults;
+use crate::cloud::{GroupSpec, Machine, Outage};
+
+const FORMAT: u32 = 1;
+const LONGEST: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MOST_REPLICAS: u32 = 20_000;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Scenario {
+    pub format: u32,
+    pub title: String,
+    pub seed: u64,
+    #[serde(deserialize_with = "duration")]
+    pub duration: SignedDuration,
+    /// From an instance's launch to its node being Ready.
+    #[serde(deserialize_with = "duration")]
+    pub boot_time: SignedDuration,
+    /// Whether the `watch` function is deployed.
+    pub watch: bool,
+    pub shadow: bool,
+    /// The data of the ConfigMap `kube-system/spotfall`.
+    pub settings: BTreeMap<String, Value>,
+    /// Types beyond those that are built in.
+    pub instance_types: Vec<Machine>,
+    pub groups: Vec<GroupSpec>,
+    pub workloads: Vec<Workload>,
+    pub timeline: Vec<Step>,
+    #[serde(skip)]
+    pub faults: Faults,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            title: String::new(),
+            seed: 0,
+            duration: SignedDuration::from_mins(30),
+            boot_time: SignedDuration::from_secs(45),
+            watch: true,
+            shadow: false,
+            settings: BTreeMap::new(),
+            instance_types: Vec::new(),
+            groups: Vec::new(),
+            workloads: Vec::new(),
+            timeline: Vec::new(),
+            faults: Faults::default(),
+        }
+    }
+}
+
+/// A Deployment, or a StatefulSet.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Workload {
+    pub name: String,
+    pub replicas: u32,
+    pub stateful: bool,
+    pub cpu: Option<Value>,
+    pub memory: Option<Value>,
+    /// Gives it a PodDisruptionBudget.
+    pub max_unavailable: Option<u32>,
+    /// Gives its pods an EBS volume in this zone.
+    pub volume_zone: Option<String>,
+    /// How long a pod takes to stop, within its grace period.
+    #[serde(deserialize_with = "duration")]
+    pub stop_time: SignedDuration,
+    pub annotations: BTreeMap<String, String>,
+    /// Any fields of a pod's spec. Its pods have the label `app=<name>`.
+    pub spec: serde_json::Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Step {
+    #[serde(deserialize_with = "duration")]
+    pub at: SignedDuration,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub enum Change {
+    Scale {
+        workload: String,
+        replicas: u32,
+    },
+    Outage(Outage),
+    /// Ends every outage.
+    Recover {},
+    /// Sends the two-minute warning to this many spot instances.
+    Interrupt {
+        nodes: usize,
+    },
+    RecommendRebalance {
+        nodes: usize,
+    },
+    ScheduleMaintenance {
+        #[serde(rename = "in", deserialize_with = "duration")]
+        notice: SignedDuration,
+    },
+    /// This many nodes' kubelets stop.
+    BreakNodes {
+        nodes: usize,
+    },
+    /// A person, or Terraform, sets a group's target.
+    SetTarget {
+        group: String,
+        to: u32,
+    },
+    WipeTable {},
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SignedDuration, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    spotfall_inventory::parse_duration(&text)
+        .map_err(|expected| de::Error::custom(format!("{text:?} is not {expected}")))
+}
+
+impl Scenario {
+    /// Reads a scenario from JSON or YAML.
+    pub fn read(bytes: &[u8]) -> Result<Self, String> {
+        let documents = spotfall_inventory::documents(bytes).map_err(|error| error.to_string())?;
+        let [document] =
+            <[Value; 1]>::try_from(documents).map_err(|_| "it holds several documents; give one scenario at a time")?;
+        if document["format"].as_u64().is_some_and(|format| format > FORMAT.into()) {
+            return Err(format!("it has format {}, which needs a newer Spotfall", document["format"]));
+        }
+        serde_path_to_error::deserialize(document).map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.duration > LONGEST {
+            return Err("its duration is over a week; shorten it".to_owned());
+        }
+        let mut replicas: Vec<_> = self.workloads.iter().map(|workload| workload.replicas).collect();
+        for Step { change, .. } in &self.timeline {
+            match change {
+                Change::Scale { workload, .. } if self.workloads.iter().all(|known| known.name != *workload) => {
+                    return Err(format!("the timeline scales {workload:?}, which is not among the workloads"));
+                }
+                Change::SetTarget { group, .. } | Change::Outage(Outage { group: Some(group), .. })
+                    if self.groups.iter().all(|known| known.name != *group) =>
+                {
+                    return Err(format!("the timeline names {group:?}, which is not among the groups"));
+                }
+                Change::Scale { replicas: count, .. } => replicas.push(*count),
+                _ => {}
+            }
+        }
+        if replicas.iter().any(|count| *count > MOST_REPLICAS) {
+            Err(format!("a workload has over {MOST_REPLICAS} replicas"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The settings, one DaemonSet, and one pod of each workload, through the reader that real ones go through.
+    pub(crate) fn templates(&self) -> Result<ClusterState, String> {
+        let mut reader = ClusterReader::default();
+        let settings = json!({ "metadata": { "namespace": "kube-system", "name": "spotfall" }, "data": self.settings });
+        reader.read(Kind::ConfigMap, &settings.to_string());
+        let agent = json!({ "tolerations": [{ "operator": "Exists" }], "containers": [{ "resources": { "requests": { "cpu": "150m", "memory": "200Mi" } } }] });
+        reader.read(
+            Kind::DaemonSet,
+            &json!({ "metadata": { "name": "agent" }, "spec": { "template": { "spec": agent } } }).to_string(),
+        );
+        self.workloads.iter().for_each(|workload| workload.describe_to(&mut reader));
+        let state = reader.finish();
+        state.warnings.first().cloned().map_or(Ok(state), Err)
+    }
+}
+
+impl Workload {
+    fn describe_to(&self, reader: &mut ClusterReader) {
+        let (name, mut spec) = (&self.name, self.spec.clone());
+        let requests = json!({ "cpu": self.cpu.as_ref().unwrap_or(&json!(1)), "memory": self.memory.as_ref().unwrap_or(&json!("1Gi")) });
+        spec.entry("containers").or_insert(json!([{ "resources": { "requests": requests } }]));
+        if let Some(zone) = &self.volume_zone {
+            spec.insert(
+                "volumes".to_owned(),
+                json!([{ "name": "data", "persistentVolumeClaim": { "claimName": name } }]),
+            );
+            let in_zone = json!({ "key": spotfall_model::labels::EBS_ZONE, "operator": "In", "values": [crate::cloud::zone_name(zone)] });
+            let affinity = json!({ "required": { "nodeSelectorTerms": [{ "matchExpressions": [in_zone] }] } });
+            reader.read(
+                Kind::PersistentVolume,
+                &json!({ "metadata": { "name": name }, "spec": { "nodeAffinity": affinity } }).to_string(),
+            );
+            reader.read(
+                Kind::PersistentVolumeClaim,
+                &json!({ "metadata": { "name": name }, "spec": { "volumeName": name } }).to_string(),
+            );
+        }
+        let owner = json!({ "kind": if self.stateful { "StatefulSet" } else { "ReplicaSet" }, "name": name, "controller": true });
+        let metadata = json!({ "name": name, "labels": { "app": name }, "annotations": self.annotations, "ownerReferences": [owner] });
+        reader.read(Kind::Pod, &json!({ "metadata": metadata, "spec": spec }).to_string());
+    }
+}

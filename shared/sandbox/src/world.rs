@@ -1,0 +1,210 @@
+//! The cloud, the cluster and the table together, moved on a second at a time.
+
+use std::collections::BTreeMap;
+
+use spotfall_model::{Market, SignedDuration, Timestamp};
+
+use crate::cloud::{Actor, CloudModel, Failure, Instance, Kind, Outage, zone_name};
+use crate::cluster::ClusterModel;
+use crate::referee::Referee;
+use crate::store::StoreModel;
+use crate::{Change, Entry, Faults, Sample, Scenario, Voice};
+
+pub(crate) struct World {
+    pub start: Timestamp,
+    pub cloud: CloudModel,
+    /// The cloud as it was a few seconds ago.
+    pub stale_cloud: Option<CloudModel>,
+    pub cluster: ClusterModel,
+    pub store: StoreModel,
+    pub faults: Faults,
+    pub random: fastrand::Rng,
+    pub referee: Referee,
+    pub entries: Vec<Entry>,
+    pub samples: Vec<Sample>,
+    /// By pod.
+    pub waits: BTreeMap<String, SignedDuration>,
+    pub killed: Vec<String>,
+    pub cost: f64,
+    pub on_demand_cost: f64,
+    pub passes: u32,
+}
+
+pub(crate) const STEP: SignedDuration = SignedDuration::from_secs(1);
+const STALEST_READ_SECONDS: i64 = 8;
+
+/// `1 pod`, `2 pods`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl World {
+    pub(crate) fn new(scenario: &Scenario, start: Timestamp) -> Result<Self, String> {
+        scenario.check()?;
+        let mut cloud = CloudModel::new(&scenario.groups, &scenario.instance_types, scenario.seed, start)?;
+        cloud.boot_time = scenario.boot_time;
+        (cloud.launch_raises_target, cloud.decrements_by_weight) =
+            (!scenario.faults.launch_leaves_target, !scenario.faults.decrement_is_one);
+        Ok(Self {
+            start,
+            cloud,
+            stale_cloud: None,
+            cluster: ClusterModel::new(scenario)?,
+            store: StoreModel::default(),
+            faults: scenario.faults.clone(),
+            random: fastrand::Rng::with_seed(scenario.seed),
+            referee: Referee::default(),
+            entries: Vec::new(),
+            samples: Vec::new(),
+            waits: BTreeMap::new(),
+            killed: Vec::new(),
+            cost: 0.0,
+            on_demand_cost: 0.0,
+            passes: 0,
+        })
+    }
+
+    pub(crate) fn elapsed(&self) -> SignedDuration {
+        self.cloud.now.duration_since(self.start)
+    }
+
+    /// Whether a fault of this rate strikes now.
+    pub(crate) fn strikes(&mut self, rate: impl Fn(&Faults) -> f64) -> bool {
+        self.elapsed() < self.faults.until && self.random.f64() < rate(&self.faults)
+    }
+
+    pub(crate) fn say(&mut self, voice: Voice, text: impl Into<String>) {
+        self.entries.push(Entry { at: self.elapsed(), voice, text: text.into() });
+    }
+
+    pub(crate) fn step(&mut self, now: Timestamp) {
+        if self.faults.stale_read > 0.0 && now.as_second() % STALEST_READ_SECONDS == 0 {
+            self.stale_cloud = Some(self.cloud.clone());
+        }
+        let ready =
+            |world: &Self| world.cluster.state.nodes.iter().filter(|node| node.is_ready && node.since == now).count();
+        let was_waiting = self.cluster.pending().any(|pod| pod.unschedulable.is_some());
+        self.cloud.advance(now);
+        let lost = self.cluster.step(&self.cloud);
+        self.referee.judge_deaths(&lost, &self.cloud);
+        let killed: Vec<_> = lost.into_iter().map(|(pod, _)| pod.name).collect();
+        self.referee.note_demand(&self.cluster, &self.cloud);
+
+        if !killed.is_empty() {
+            self.say(Voice::Cluster, format!("{} died with their nodes", counted(killed.len(), "pod")));
+            self.killed.extend(killed);
+        }
+        if ready(self) > 0 {
+            self.say(Voice::Cluster, format!("{} ready", counted(ready(self), "node")));
+        }
+        if was_waiting && self.cluster.pending().next().is_none() {
+            self.say(Voice::Cluster, "no pod is waiting any more");
+        }
+        self.measure();
+    }
+
+    fn measure(&mut self) {
+        let mut sample = Sample { pending_pods: self.cluster.pending().count(), ..Sample::default() };
+        for pod in self.cluster.pending() {
+            *self.waits.entry(pod.uid.clone()).or_default() += STEP;
+        }
+        for instance in self.cloud.instances.iter().filter(|instance| instance.is_running()) {
+            *if instance.market == Market::Spot { &mut sample.spot_nodes } else { &mut sample.on_demand_nodes } += 1;
+            sample.dollars_an_hour += instance.price.dollars();
+            self.on_demand_cost += instance.machine.price / 3600.0;
+        }
+        self.cost += sample.dollars_an_hour / 3600.0;
+        if self.samples.last().is_none_or(|last| Sample { at: last.at, ..sample } != *last) {
+            self.samples.push(Sample { at: self.elapsed(), ..sample });
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        let on_spot = |instance: &Instance| instance.market == Market::Spot && instance.warned.is_none();
+        match change {
+            Change::Scale { workload, replicas } => {
+                self.cluster
+                    .workloads
+                    .iter_mut()
+                    .filter(|(own, _)| own.name == *workload)
+                    .for_each(|(own, _)| own.replicas = *replicas);
+                self.say(Voice::Cluster, format!("{workload} is scaled to {}", counted(*replicas as usize, "pod")));
+            }
+            Change::Outage(outage) => {
+                self.cloud.outages.push(outage.clone());
+                self.say(Voice::Aws, describe_outage(outage));
+            }
+            Change::Recover {} => {
+                self.cloud.outages.clear();
+                self.say(Voice::Aws, "capacity is back");
+            }
+            Change::Interrupt { nodes } => {
+                self.for_oldest(*nodes, on_spot, "is reclaimed in two minutes", CloudModel::warn)
+            }
+            Change::RecommendRebalance { nodes } => {
+                self.for_oldest(*nodes, on_spot, "is at risk of interruption", CloudModel::recommend_rebalance)
+            }
+            Change::ScheduleMaintenance { notice } => {
+                self.for_oldest(
+                    1,
+                    |_| true,
+                    &format!("is retired in {notice:#}"),
+                    |cloud, instance| cloud.schedule_maintenance(instance, *notice),
+                );
+            }
+            Change::BreakNodes { nodes } => {
+                let working = self.cluster.state.nodes.iter().filter(|node| node.is_ready).take(*nodes);
+                self.cluster.broken.extend(working.map(|node| node.name.clone()));
+                self.say(Voice::Cluster, format!("the kubelet stops on {}", counted(*nodes, "node")));
+            }
+            Change::SetTarget { group, to } => self.set_target_by_hand(group, *to),
+            Change::WipeTable {} => {
+                self.store = StoreModel::default();
+                self.referee.note_amnesia(self.cloud.now);
+                self.say(Voice::Aws, "Spotfall's table is wiped");
+            }
+        }
+    }
+
+    fn for_oldest(
+        &mut self,
+        count: usize,
+        wanted: impl Fn(&Instance) -> bool,
+        news: &str,
+        act: impl Fn(&mut CloudModel, usize),
+    ) {
+        let is_wanted = |index: &usize| self.cloud.instances[*index].is_live() && wanted(&self.cloud.instances[*index]);
+        for index in (0..self.cloud.instances.len()).filter(is_wanted).take(count).collect::<Vec<_>>() {
+            act(&mut self.cloud, index);
+            let (name, _) = self.cloud.node_of(&self.cloud.instances[index]);
+            self.say(Voice::Aws, format!("{name} ({}) {news}", self.cloud.instances[index].market));
+        }
+    }
+
+    fn set_target_by_hand(&mut self, name: &str, to: u32) {
+        let Some(group) = self.cloud.group_index(name).map(|index| &self.cloud.groups[index]) else { return };
+        let id = group.id.clone();
+        let outcome = match group.spec.kind {
+            Kind::AutoScaling => self.cloud.set_desired_capacity(&id, to, Actor::SomeoneElse),
+            Kind::Ec2Fleet | Kind::SpotFleet => self.cloud.modify_fleet(&id, to, true, Actor::SomeoneElse),
+        };
+        self.referee.note_meddling(self.cloud.now);
+        self.say(Voice::Aws, outcome.map_or_else(|error| error.message, |()| format!("someone sets {name} to {to}")));
+    }
+}
+
+fn describe_outage(outage: &Outage) -> String {
+    let place = outage
+        .group
+        .clone()
+        .or_else(|| outage.zone.as_deref().map(zone_name))
+        .map(|place| format!(" in {place}"))
+        .unwrap_or_default();
+    let news = match outage.launches {
+        Failure::Fail => "runs dry",
+        Failure::HitQuota => "hits its quota",
+        Failure::StayOpen => "stops filling requests, without a word",
+        Failure::NeverJoin => "launches instances that never join",
+    };
+    format!("{}{place} {news}", outage.market)
+}

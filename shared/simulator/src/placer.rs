@@ -1,0 +1,103 @@
+use std::rc::Rc;
+use std::sync::Arc;
+
+use spotfall_model::{Misfit, PodSpec, Resources};
+
+use crate::affinity::Affinities;
+use crate::host::{Host, HostId};
+use crate::spread::Spread;
+use crate::volumes::Volumes;
+use crate::{Profile, Simulation};
+
+/// Checks and places pods of one spec. It holds the simulation, so its counts cannot go stale.
+pub struct Placer<'s, 'a> {
+    simulation: &'s mut Simulation<'a>,
+    pod: &'a Arc<PodSpec>,
+    volumes: Volumes<'a>,
+    spreads: Vec<Spread<'a>>,
+    affinities: Affinities<'a>,
+}
+
+impl<'s, 'a> Placer<'s, 'a> {
+    pub(crate) fn new(simulation: &'s mut Simulation<'a>, pod: &'a Arc<PodSpec>) -> Result<Self, Misfit> {
+        let volumes = Volumes::of(pod, simulation)?;
+        let spreads = pod.spread.iter().map(|constraint| Spread::new(constraint, pod, simulation)).collect();
+        let affinities = Affinities::new(pod, simulation);
+        let mut placer = Self { simulation, pod, volumes, spreads, affinities };
+        if !placer.spreads.is_empty() || !placer.affinities.is_empty() {
+            for index in 0..placer.simulation.hosts.len() {
+                placer.count_host(HostId(index), 1);
+            }
+        }
+        Ok(placer)
+    }
+
+    pub fn check(&self, host: HostId) -> Result<(), Misfit> {
+        let (pod, host) = (self.pod, &self.simulation.hosts[host.0]);
+        if let Some(taint) = host.profile.repelling_taint(pod) {
+            return Err(Misfit::Taint { taint: taint.to_string() });
+        }
+        host.profile.check_labels(&host.name, pod)?;
+        check_ports(pod, host)?;
+        check_resources(pod, host)?;
+        self.volumes.check(host)?;
+        self.spreads.iter().try_for_each(|spread| spread.check(host))?;
+        self.affinities.check(host)
+    }
+
+    /// A quick test that rules out most hosts of a busy cluster.
+    pub fn has_room(&self, host: HostId) -> bool {
+        let host = &self.simulation.hosts[host.0];
+        !host.is_removed && self.pod.requests.short_in(&host.free).is_none()
+    }
+
+    /// Checks a node that would be added for this pod. Its mere presence can change the spread.
+    pub fn check_planned(&mut self, profile: &Rc<Profile<'a>>) -> Result<(), Misfit> {
+        let host = self.add_planned(profile);
+        let verdict = self.check(host);
+        self.count_host(host, -1);
+        self.simulation.hosts.pop();
+        verdict
+    }
+
+    pub fn add_planned(&mut self, profile: &Rc<Profile<'a>>) -> HostId {
+        let host = self.simulation.add_planned(Rc::clone(profile));
+        self.count_host(host, 1);
+        host
+    }
+
+    pub fn place(&mut self, host: HostId) {
+        let resident = self.simulation.settle(host, self.pod, false);
+        let host = &self.simulation.hosts[host.0];
+        self.volumes.note_placed();
+        self.spreads.iter_mut().for_each(|spread| spread.count_resident(host, resident));
+        self.affinities.count(host, &[resident], 1);
+    }
+
+    pub fn free(&self, host: HostId) -> &Resources {
+        self.simulation.free(host)
+    }
+
+    fn count_host(&mut self, host: HostId, sign: i64) {
+        let host = &self.simulation.hosts[host.0];
+        if !host.is_removed {
+            self.spreads.iter_mut().for_each(|spread| spread.count_host(host, sign));
+            self.affinities.count(host, &host.residents, sign);
+        }
+    }
+}
+
+fn check_ports(pod: &PodSpec, host: &Host) -> Result<(), Misfit> {
+    let taken = pod.host_ports.iter().find(|wanted| host.ports.iter().any(|used| used.conflicts_with(wanted)));
+    taken.map_or(Ok(()), |taken| Err(Misfit::HostPort { port: taken.port }))
+}
+
+fn check_resources(pod: &PodSpec, host: &Host) -> Result<(), Misfit> {
+    let Some(resource) = pod.requests.short_in(&host.free) else { return Ok(()) };
+    Err(Misfit::Resource {
+        resource: resource.to_owned(),
+        needed: pod.requests.get(resource),
+        free: host.free.get(resource),
+        instance_type: host.profile.poorest_in(resource),
+    })
+}

@@ -1,0 +1,151 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use spotfall_model::{Labels, Misfit, NodeSelector, NodeShape, PodSpec, Resources, Taint, labels};
+
+/// Every form that one node may take, each with the DaemonSet pods that it would get.
+#[derive(Debug)]
+pub struct Profile<'a> {
+    forms: Vec<Form<'a>>,
+    /// The least of each resource that any form has for other pods.
+    pub(crate) room: Resources,
+    /// The taints of all forms.
+    pub(crate) taints: Vec<Taint>,
+    pub(crate) volume_limits: BTreeMap<String, u32>,
+    /// The DaemonSet pods of all forms.
+    pub(crate) daemons: Vec<&'a Arc<PodSpec>>,
+}
+
+#[derive(Debug)]
+struct Form<'a> {
+    shape: Cow<'a, NodeShape>,
+    room: Resources,
+}
+
+impl Form<'_> {
+    fn label(&self, key: &str) -> String {
+        self.shape.labels.get(key).map_or("the node", String::as_str).to_owned()
+    }
+}
+
+/// The value of a topology key on a host.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Domain<'a> {
+    Known(&'a str),
+    Absent,
+    /// The forms disagree.
+    Uncertain,
+}
+
+impl<'a> Profile<'a> {
+    /// `daemon_sets` are those whose pods the node does not have yet.
+    pub fn new(shapes: impl IntoIterator<Item = Cow<'a, NodeShape>>, daemon_sets: &[&'a Arc<PodSpec>]) -> Self {
+        let mut profile = Self {
+            forms: Vec::new(),
+            room: Resources::default(),
+            taints: Vec::new(),
+            volume_limits: BTreeMap::new(),
+            daemons: Vec::new(),
+        };
+        for shape in shapes {
+            let mut room = shape.allocatable.clone();
+            for daemon in daemon_sets.iter().filter(|daemon| daemon_runs_on(daemon, &shape)) {
+                room -= &daemon.requests;
+                if !profile.daemons.iter().any(|known| Arc::ptr_eq(known, daemon)) {
+                    profile.daemons.push(daemon);
+                }
+            }
+            if profile.forms.is_empty() {
+                profile.room = room.clone();
+            }
+            profile.room.lower_to(&room);
+            profile.taints.extend(shape.taints.iter().cloned());
+            for (driver, limit) in &shape.volume_limits {
+                profile
+                    .volume_limits
+                    .entry(driver.clone())
+                    .and_modify(|least| *least = (*least).min(*limit))
+                    .or_insert(*limit);
+            }
+            profile.forms.push(Form { shape, room });
+        }
+        profile.taints.sort();
+        profile.taints.dedup();
+        profile
+    }
+
+    /// What each form has left for other pods, in the order in which the shapes were given.
+    pub fn rooms(&self) -> impl Iterator<Item = &Resources> {
+        self.forms.iter().map(|form| &form.room)
+    }
+
+    /// What every form has left for other pods.
+    pub fn room(&self) -> &Resources {
+        &self.room
+    }
+
+    /// Whether the pod's tolerations, node selector and node affinity allow every form.
+    pub fn admits(&self, name: &str, pod: &PodSpec) -> bool {
+        self.repelling_taint(pod).is_none() && self.suits(name, pod)
+    }
+
+    pub(crate) fn repelling_taint(&self, pod: &PodSpec) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.repels(&pod.tolerations))
+    }
+
+    pub(crate) fn suits(&self, name: &str, pod: &PodSpec) -> bool {
+        self.labels().all(|labels| selects(pod, name, labels))
+    }
+
+    pub(crate) fn check_labels(&self, name: &str, pod: &PodSpec) -> Result<(), Misfit> {
+        let Some(form) = self.forms.iter().find(|form| !selects(pod, name, &form.shape.labels)) else { return Ok(()) };
+        let node = &form.shape.labels;
+        let requirement = match pod.node_selector.0.iter().find(|requirement| !requirement.matches(node)) {
+            Some(requirement) => requirement.to_string(),
+            None => pod.node_affinity.iter().map(|affinity| unmet(affinity, name, node)).collect(),
+        };
+        Err(Misfit::Labels {
+            requirement,
+            instance_type: form.label(labels::INSTANCE_TYPE),
+            zone: form.label(labels::ZONE),
+        })
+    }
+
+    pub(crate) fn labels(&self) -> impl Iterator<Item = &Labels> {
+        self.forms.iter().map(|form| &form.shape.labels)
+    }
+
+    /// The instance type that has least of a resource.
+    pub(crate) fn poorest_in(&self, resource: &str) -> String {
+        let poorest = self.forms.iter().min_by_key(|form| form.room.get(resource));
+        poorest.map(|form| form.label(labels::INSTANCE_TYPE)).unwrap_or_default()
+    }
+
+    pub(crate) fn domain(&self, key: &str) -> Domain<'_> {
+        let mut values = self.labels().map(|labels| labels.get(key));
+        let first = values.next().flatten();
+        match first {
+            _ if values.any(|value| value != first) => Domain::Uncertain,
+            Some(value) => Domain::Known(value),
+            None => Domain::Absent,
+        }
+    }
+}
+
+/// Whether the DaemonSet controller would put this pod on such a node.
+pub fn daemon_runs_on(daemon: &PodSpec, shape: &NodeShape) -> bool {
+    selects(daemon, "", &shape.labels) && !shape.taints.iter().any(|taint| taint.repels(&daemon.tolerations))
+}
+
+fn selects(pod: &PodSpec, name: &str, labels: &Labels) -> bool {
+    pod.node_selector.matches(labels)
+        && pod.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(name, labels))
+}
+
+/// The first thing that each of a selector's terms misses, in words.
+pub(crate) fn unmet(selector: &NodeSelector, name: &str, labels: &Labels) -> String {
+    let missed: Vec<_> =
+        selector.terms.iter().filter_map(|term| term.first_unmet(name, labels)).map(ToString::to_string).collect();
+    if missed.is_empty() { "an empty selector term, which nothing matches".to_owned() } else { missed.join(" or ") }
+}

@@ -1,0 +1,126 @@
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use spotfall_model::{AffinityTerm, Claim, ClusterState, Labels, Misfit, Node, Pod, PodSpec, Resources};
+
+use crate::host::{Host, HostId, Resident};
+use crate::{Placer, Profile};
+
+/// Hosts and the pods on them. Clone it to try something out.
+#[derive(Clone)]
+pub struct Simulation<'a> {
+    state: &'a ClusterState,
+    pub(crate) kinds: Rc<Kinds<'a>>,
+    pub(crate) hosts: Vec<Host<'a>>,
+}
+
+/// The distinct pod specs, so that a selector is matched once for each and not once for each pod.
+#[derive(Default)]
+pub(crate) struct Kinds<'a> {
+    pub specs: Vec<&'a PodSpec>,
+    by_address: BTreeMap<*const PodSpec, usize>,
+}
+
+impl<'a> Kinds<'a> {
+    fn register(&mut self, spec: &'a Arc<PodSpec>) {
+        self.by_address.entry(Arc::as_ptr(spec)).or_insert_with(|| {
+            self.specs.push(spec);
+            self.specs.len() - 1
+        });
+    }
+
+    pub(crate) fn index(&self, spec: &Arc<PodSpec>) -> usize {
+        self.by_address[&Arc::as_ptr(spec)]
+    }
+
+    /// For each kind, whether it passes the test.
+    pub(crate) fn matching(&self, test: impl Fn(&PodSpec) -> bool) -> Vec<bool> {
+        self.specs.iter().map(|spec| test(spec)).collect()
+    }
+}
+
+impl<'a> Simulation<'a> {
+    /// A simulation with no hosts, for the pods and DaemonSets of `state`.
+    pub fn new(state: &'a ClusterState) -> Self {
+        let mut kinds = Kinds::default();
+        state.pods.iter().map(|pod| &pod.spec).chain(&state.daemon_sets).for_each(|spec| kinds.register(spec));
+        Self { state, kinds: Rc::new(kinds), hosts: Vec::new() }
+    }
+
+    /// Adds a node that exists, with its pods.
+    pub fn add_node(&mut self, node: &'a Node, profile: Profile<'a>, pods: &[&'a Pod]) -> HostId {
+        let id = self.push(node.name.as_str().into(), false, Rc::new(profile));
+        self.hosts[id.0].attachments.extend(&node.attachments);
+        if node.has_unreadable_pod {
+            self.hosts[id.0].free.pods = 0;
+        }
+        for pod in pods {
+            self.settle(id, &pod.spec, pod.is_terminating());
+        }
+        id
+    }
+
+    /// Adds a node that does not exist yet.
+    pub fn add_planned(&mut self, profile: Rc<Profile<'a>>) -> HostId {
+        self.push(format!("(new node {})", self.hosts.len()).into(), true, profile)
+    }
+
+    /// Takes a host and its pods out of the cluster.
+    pub fn remove(&mut self, host: HostId) {
+        self.hosts[host.0].is_removed = true;
+    }
+
+    pub fn free(&self, host: HostId) -> &Resources {
+        &self.hosts[host.0].free
+    }
+
+    /// Prepares to place pods of one spec, or says why no node at all would do.
+    pub fn placer<'s>(&'s mut self, pod: &'a Arc<PodSpec>) -> Result<Placer<'s, 'a>, Misfit> {
+        Placer::new(self, pod)
+    }
+
+    fn push(&mut self, name: Rc<str>, is_planned: bool, profile: Rc<Profile<'a>>) -> HostId {
+        let resident = |daemon| Resident { kind: self.kinds.index(daemon), is_terminating: false };
+        self.hosts.push(Host {
+            name,
+            is_planned,
+            is_removed: false,
+            free: profile.room.clone(),
+            ports: profile.daemons.iter().flat_map(|daemon| &daemon.host_ports).collect(),
+            attachments: Default::default(),
+            residents: profile.daemons.iter().copied().map(resident).collect(),
+            profile,
+        });
+        HostId(self.hosts.len() - 1)
+    }
+
+    pub(crate) fn settle(&mut self, host: HostId, pod: &'a Arc<PodSpec>, is_terminating: bool) -> Resident {
+        let resident = Resident { kind: self.kinds.index(pod), is_terminating };
+        let attachments: Vec<_> =
+            pod.claims.iter().filter_map(|name| self.claim(pod, name)?.attachment.as_ref()).collect();
+        let host = &mut self.hosts[host.0];
+        host.free -= &pod.requests;
+        host.ports.extend(&pod.host_ports);
+        host.attachments.extend(attachments);
+        host.residents.push(resident);
+        resident
+    }
+
+    pub(crate) fn present_hosts(&self) -> impl Iterator<Item = &Host<'a>> {
+        self.hosts.iter().filter(|host| !host.is_removed)
+    }
+
+    pub(crate) fn claim(&self, pod: &PodSpec, name: &str) -> Option<&'a Claim> {
+        self.state.claims.get(&format!("{}/{name}", pod.namespace))
+    }
+
+    pub(crate) fn term_selects(&self, term: &AffinityTerm, pod: &PodSpec) -> bool {
+        static NO_LABELS: Labels = Labels::new();
+        let in_namespace = term.namespaces.contains(&pod.namespace)
+            || (term.namespace_selector.as_ref()).is_some_and(|selector| {
+                selector.matches(self.state.namespaces.get(&pod.namespace).unwrap_or(&NO_LABELS))
+            });
+        in_namespace && term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+}
