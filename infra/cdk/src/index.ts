@@ -1,0 +1,2 @@
+export type { SpotfallProps } from "./props";
+export { Spotfall } from "./spotfall";

@@ -1,0 +1,128 @@
+import { Duration, RemovalPolicy, Stack } from "aws-cdk-lib";
+import { AttributeType, BillingMode, type ITable, Table } from "aws-cdk-lib/aws-dynamodb";
+import type { IRole } from "aws-cdk-lib/aws-iam";
+import type { IDestination, IFunction } from "aws-cdk-lib/aws-lambda";
+import { type ILogGroup, LogGroup } from "aws-cdk-lib/aws-logs";
+import { type IQueue, Queue, QueueEncryption } from "aws-cdk-lib/aws-sqs";
+import { Construct } from "constructs";
+
+import { createFunction, type FunctionProps } from "./function";
+import { createAlarms, createDashboard } from "./monitoring";
+import * as permissions from "./permissions";
+import { type Settings, settle, type SpotfallProps } from "./props";
+import { createRole } from "./roles";
+import { triggerInterrupt, triggerScale, triggerWatch } from "./triggers";
+
+/** Spotfall, a Kubernetes node autoscaler that buys spot first. One construct serves one cluster. */
+export class Spotfall extends Construct {
+  /** Returns the plan that a pass would carry out, and changes nothing. */
+  readonly dryRunFunction: IFunction;
+  readonly table: ITable;
+  readonly logGroup: ILogGroup;
+  /** Holds the event and the error of each invocation that failed for good. */
+  readonly failureQueue: IQueue;
+  /** Without access entries, map it to the Kubernetes group `spotfall:writer`. */
+  readonly writerRole: IRole;
+  /** Without access entries, map it to the Kubernetes group `spotfall:reader`. */
+  readonly readerRole: IRole;
+  /** Without access entries, map it to the Kubernetes group `spotfall:watcher`. Absent when `watch` is off. */
+  readonly watchRole?: IRole;
+
+  constructor(scope: Construct, id: string, props: SpotfallProps) {
+    super(scope, id);
+    const settings = settle(props);
+    const { clusterName } = settings;
+
+    this.table = new Table(this, "Table", {
+      billingMode: BillingMode.PAY_PER_REQUEST,
+      partitionKey: { name: "pk", type: AttributeType.STRING },
+      sortKey: { name: "sk", type: AttributeType.STRING },
+      timeToLiveAttribute: "expires",
+      removalPolicy: RemovalPolicy.DESTROY,
+    });
+    this.failureQueue = new Queue(this, "FailureQueue", {
+      retentionPeriod: Duration.days(4),
+      encryption: QueueEncryption.SQS_MANAGED,
+      removalPolicy: RemovalPolicy.DESTROY,
+    });
+    this.logGroup = new LogGroup(this, "Logs", {
+      retention: settings.logRetention,
+      removalPolicy: RemovalPolicy.DESTROY,
+    });
+
+    const stack = Stack.of(this);
+    const base = permissions.base(stack, settings, this.logGroup, this.table);
+    const readGroups = permissions.readGroups(stack, clusterName);
+    const writeState = permissions.writeState(stack, this.table, this.failureQueue);
+    const writeGroups = settings.mode === "active" ? permissions.writeGroups(clusterName) : [];
+    this.writerRole = createRole(this, "Writer", settings, [...base, ...readGroups, ...writeState, ...writeGroups]);
+    this.readerRole = createRole(this, "Reader", settings, [...base, ...readGroups]);
+
+    const common = this.commonFunctionProps(settings);
+    // SqsDestination would grant the roles more than sending.
+    const onFailure: IDestination = { bind: () => ({ destination: this.failureQueue.queueArn }) };
+
+    const scale = createFunction(this, "ScaleFunction", {
+      ...common,
+      binary: "scale",
+      role: this.writerRole,
+      // An event is only a hint, and the tick overtakes an old one.
+      maxEventAge: Duration.minutes(5),
+      retryAttempts: 1,
+      onFailure,
+    });
+    triggerScale(scale, clusterName);
+
+    const interrupt = createFunction(this, "InterruptFunction", {
+      ...common,
+      binary: "interrupt",
+      role: this.writerRole,
+      maxEventAge: Duration.hours(1),
+      retryAttempts: 2,
+      onFailure,
+    });
+    triggerInterrupt(interrupt);
+
+    if (settings.watch) {
+      this.watchRole = createRole(this, "Watch", settings, [...base, ...writeState]);
+      const watch = createFunction(this, "WatchFunction", {
+        ...common,
+        binary: "watch",
+        role: this.watchRole,
+        memorySize: 128,
+        maxEventAge: Duration.minutes(1),
+        retryAttempts: 0,
+        onFailure,
+      });
+      triggerWatch(watch);
+    }
+
+    this.dryRunFunction = createFunction(this, "DryRunFunction", {
+      ...common,
+      binary: "dry-run",
+      role: this.readerRole,
+    });
+
+    createAlarms(this, settings, this.failureQueue);
+    createDashboard(this, clusterName, this.logGroup);
+  }
+
+  private commonFunctionProps(settings: Settings): Omit<FunctionProps, "binary"> {
+    return {
+      builtFunctions: settings.builtFunctions,
+      architecture: settings.architecture,
+      memorySize: settings.memorySize,
+      timeout: Duration.minutes(3),
+      logGroup: this.logGroup,
+      vpc: settings.vpc,
+      vpcSubnets: settings.vpcSubnets,
+      securityGroups: settings.securityGroups,
+      environment: {
+        SPOTFALL_CLUSTER: settings.clusterName,
+        SPOTFALL_TABLE: this.table.tableName,
+        SPOTFALL_MODE: settings.mode,
+        SPOTFALL_KUBECONFIG_SECRET: settings.kubeconfigSecret?.secretArn ?? "",
+      },
+    };
+  }
+}

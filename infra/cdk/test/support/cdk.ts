@@ -1,0 +1,65 @@
+// Synthesizes the construct around placeholders, each of which holds its binary's name.
+
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import path from "node:path";
+import { after } from "node:test";
+
+import { App, Stack } from "aws-cdk-lib";
+
+import { Spotfall, type SpotfallProps } from "../../src";
+import { evaluate, type Resource, type Template } from "./cloudformation";
+
+const scratch: string = mkdtempSync(path.join(tmpdir(), "spotfall-cdk-"));
+after(() => {
+  rmSync(scratch, { recursive: true });
+});
+
+export function emptyFolder(): string {
+  return mkdtempSync(scratch + path.sep);
+}
+
+/** A folder in which each binary's name is followed by the suffix. */
+export function placeholders(suffix: "/bootstrap" | ".zip" = "/bootstrap"): string {
+  const folder = emptyFolder();
+  for (const binary of ["scale", "interrupt", "watch", "dry-run"]) {
+    const file = path.join(folder, binary + suffix);
+    mkdirSync(path.dirname(file), { recursive: true });
+    writeFileSync(file, binary, { mode: 0o755 });
+  }
+  return folder;
+}
+
+export type Props = Partial<SpotfallProps> | ((stack: Stack) => Partial<SpotfallProps>);
+
+/** The resources, under the names that template.yaml gives them, with each function's `Code` as its binary's name. */
+export function cdkResources(props: Props = {}): Record<string, Resource> {
+  const app = new App({ outdir: emptyFolder() });
+  const stack = new Stack(app, "Stack");
+  // CDK leaves the id Default out of logical ids.
+  new Spotfall(stack, "Default", {
+    clusterName: "prod",
+    builtFunctions: placeholders(),
+    ...(typeof props === "function" ? props(stack) : props),
+  });
+
+  let text = JSON.stringify(app.synth().getStackByName("Stack").template);
+  for (const id of Object.keys((JSON.parse(text) as Template).Resources)) {
+    const name = id.replace(/[0-9A-F]{8}$/, "").replace(/AllowEventRule.*/, "Permission");
+    text = text.replaceAll(`"${id}"`, `"${name}"`);
+  }
+
+  const { Resources } = evaluate(JSON.parse(text) as Template);
+  for (const { Type, Properties } of Object.values(Resources)) {
+    if (Type === "AWS::Lambda::Function") {
+      Properties.Code = readAsset(app.outdir, (Properties.Code as { S3Key: string }).S3Key);
+    }
+  }
+  return Resources;
+}
+
+function readAsset(outdir: string, key: string): string {
+  const zip = path.join(outdir, `asset.${key}`);
+  const isZipped = existsSync(zip);
+  return readFileSync(isZipped ? zip : zip.replace(/\.zip$/, "/bootstrap"), "utf8");
+}
