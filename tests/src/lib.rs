@@ -1,1 +1,26 @@
+//! The rig for the end-to-end tests and benchmarks: the built function binaries behind Lambda's
+//! Runtime API, a real Kubernetes control plane, moto's DynamoDB, and a stand-in for the rest of
+//! AWS. Events are routed, and calls allowed, by what `template.yaml` says. All on loopback.
 
+mod aws;
+mod control_plane;
+mod kubelet;
+mod kubernetes;
+mod lambda;
+pub mod objects;
+mod rig;
+mod servers;
+mod template;
+
+pub use aws::Call;
+pub use control_plane::{ControlPlane, Parts};
+pub use kubernetes::Kubernetes;
+pub use lambda::Usage;
+pub use rig::{Reach, Rig, Setup};
+pub use servers::{eventually, serve};
+pub use template::Template;
+
+/// A path in the repository.
+pub fn project_file(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}

@@ -85,7 +85,7 @@ impl Declared {
                 self.taints.push(taint(name, value).ok_or("value:effect, such as true:NoSchedule or :NoSchedule")?)
             }
             Some(("resources", name)) => {
-                drop(self.resources.insert(name.to_owned(), Quantity::parse(value)?.amount(name)))
+                _ = self.resources.insert(name.to_owned(), Quantity::parse(value)?.amount(name))
             }
             Some(("autoscaling-options", name)) => set_option(&mut self.removal, name, value)?,
             _ => {}

@@ -1,0 +1,74 @@
+//! What the template grants, and what the table keeps.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use spotfall_tests::{Rig, Setup, Template};
+
+use crate::{nothing_went_wrong, spot_and_on_demand};
+
+fn may(mode: &str, role: &str, action: &str, tags: &[(&str, &str)]) -> bool {
+    let statements = Template::new(&[("ClusterName", "prod"), ("Mode", mode)]).statements(role);
+    let context: BTreeMap<_, _> =
+        tags.iter().map(|(key, value)| (format!("aws:ResourceTag/{key}"), (*value).to_owned())).collect();
+    Template::allows(&statements, action, "any", &context)
+}
+
+#[test]
+fn only_the_active_writer_may_resize_and_only_this_clusters_groups() {
+    const ENABLED: (&str, &str) = ("k8s.io/cluster-autoscaler/enabled", "");
+    let ours: [&[_]; 3] = [
+        &[("spotfall/cluster", "prod")],
+        &[ENABLED, ("k8s.io/cluster-autoscaler/prod", "")],
+        &[ENABLED, ("kubernetes.io/cluster/prod", "owned")],
+    ];
+    let others: [&[_]; 5] = [
+        &[],
+        &[("spotfall/cluster", "staging")],
+        &[ENABLED, ("k8s.io/cluster-autoscaler/staging", "")],
+        &[("kubernetes.io/cluster/prod", "owned")],
+        &[("spotfall/cluster", "prod"), ("spotfall/enabled", "False")],
+    ];
+    for action in
+        ["autoscaling:SetDesiredCapacity", "autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:ModifyFleet"]
+    {
+        assert_eq!(ours.map(|tags| may("active", "WriterRole", action, tags)), [true; 3], "{action}");
+        assert_eq!(others.map(|tags| may("active", "WriterRole", action, tags)), [false; 5], "{action}");
+        let idle_roles = [("shadow", "WriterRole"), ("active", "ReaderRole"), ("active", "WatchRole")];
+        assert_eq!(idle_roles.map(|(mode, role)| may(mode, role, action, ours[0])), [false; 3], "{action}");
+    }
+    assert!(!may("active", "WriterRole", "ec2:CreateFleet", &[]));
+    assert!(!may("active", "WriterRole", "ec2:TerminateInstances", &[("kubernetes.io/cluster/prod", "owned")]));
+}
+
+#[tokio::test]
+async fn an_idle_tick_makes_five_calls_and_a_cold_start_describes_no_type_again() {
+    let rig = Rig::start(Setup { tick_every: None, ..Setup::of(spot_and_on_demand()) }).await;
+    let calls = || rig.calls("autoscaling:").len() + rig.calls("ec2:").len();
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    let before = calls();
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    assert_eq!(calls() - before, 5);
+    assert_eq!(rig.log().matches(r#""planned""#).count(), 1);
+
+    rig.kill("ScaleFunction");
+    rig.invoke("ScaleFunction", json!({})).await.unwrap();
+    assert_eq!(rig.log().matches(r#""planned""#).count(), 2);
+    assert_eq!(
+        ["ec2:DescribeInstanceTypes", "ec2:DescribeImages", "pricing:"].map(|action| rig.calls(action).len()),
+        [1; 3]
+    );
+    nothing_went_wrong(&rig);
+}
+
+#[tokio::test]
+async fn state_from_a_newer_format_is_refused_and_not_overwritten() {
+    let rig = Rig::start(Setup { tick_every: None, runs_pods: false, ..Setup::of(spot_and_on_demand()) }).await;
+    let key = json!({ "pk": { "S": "sandbox" }, "sk": { "S": "memory" } });
+    let mut item = key.clone();
+    item["format"] = json!({ "N": "2" });
+    rig.dynamodb("PutItem", &json!({ "TableName": "Table", "Item": item })).await.unwrap();
+
+    assert!(rig.invoke("ScaleFunction", json!({})).await.unwrap_err().contains("has format 2, from a newer Spotfall"));
+    assert_eq!(rig.dynamodb("GetItem", &json!({ "TableName": "Table", "Key": key })).await.unwrap()["Item"], item);
+}
