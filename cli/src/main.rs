@@ -1,16 +1,23 @@
 //! The `spotfall` command. Nothing that it does changes a cluster or an account.
 
+mod chart;
 mod commands;
+#[cfg(feature = "live")]
+mod live;
 mod output;
 mod source;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{doctor, explain, migrate, plan, simulate, status};
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 wrong usage; 3 doctor found a problem.";
 
 /// A Kubernetes node autoscaler that runs on AWS Lambda and buys spot first.
 #[derive(Parser)]
-#[command(name = "spotfall", version)]
+#[command(name = "spotfall", version, after_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,16 +25,43 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what Spotfall would do now, from a live cluster or from files
-    Plan(commands::plan::Arguments),
+    /// Show what Spotfall would do now, or after a what-if
+    Plan(plan::Arguments),
+    /// Say why a pod is pending, why a node is still here, or what a group is promised to hold
+    Explain(explain::Arguments),
+    /// Show groups, open orders, hold-offs and removals
+    Status(status::Arguments),
+    /// Check access, RBAC and the groups, and give the fix for each problem
+    Doctor(doctor::Arguments),
+    /// Print all that a plan depends on, without secrets, for `--from` and bug reports
+    #[cfg(feature = "live")]
+    Snapshot(commands::snapshot::Arguments),
+    /// Run the real engine on a scenario of groups, workloads and outages
+    Simulate(simulate::Arguments),
     /// Watch the real engine ride out a spot shortage, with no account or cluster
     Demo,
+    /// Turn Cluster Autoscaler's flags into Spotfall's settings and tags
+    Migrate(migrate::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Plan(arguments) => commands::plan::run(&arguments),
-        Command::Demo => commands::simulate::demo(),
+        Command::Plan(arguments) => plan::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        #[cfg(feature = "live")]
+        Command::Snapshot(arguments) => commands::snapshot::run(&arguments),
+        Command::Simulate(arguments) => simulate::run(&arguments),
+        Command::Demo => simulate::demo(),
+        Command::Migrate(arguments) => migrate::run(&arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "spotfall", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("spotfall: {}", output::printable(&format!("{error:#}")));

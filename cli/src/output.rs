@@ -38,7 +38,7 @@ impl Page {
     pub(crate) fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_header(header.map(|title| Cell::new(title).add_attribute(Attribute::Bold)));
+        table.set_header(header.map(|title| Cell::new(printable(title)).add_attribute(Attribute::Bold)));
         table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
         if !table.is_empty() {

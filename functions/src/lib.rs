@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use lambda_runtime::{LambdaEvent, service_fn};
 use serde::Serialize;
 use serde_json::Value;
 use spotfall_cloud::{Aws, AwsCloud, ClusterAccess, Table};
 use spotfall_cluster::KubeCluster;
-use spotfall_engine::{Clock, Engine, Invocation, Mode};
+use spotfall_engine::{Clock, Engine, Invocation, Mode, Summary};
 use tracing_subscriber::EnvFilter;
 
 /// An EKS token lasts 15 minutes, and must outlast any invocation that starts with it.
@@ -48,9 +48,19 @@ pub async fn serve<T: Serialize>(
             store: &container.table,
         };
         // The credentials may have been rotated.
-        handler(engine, payload, invocation).await.inspect_err(|_| drop(container.connection.take()))
+        handler(engine, payload, invocation)
+            .await
+            .inspect_err(|_| drop(container.connection.take()))
+            .map_err(|error| anyhow!("{error:#}"))
     };
     lambda_runtime::run(service_fn(respond)).await
+}
+
+/// The work of both `scale` and `interrupt`, which differ in the events that reach them.
+pub async fn run_passes(engine: LiveEngine<'_>, event: Value, invocation: Invocation) -> anyhow::Result<Summary> {
+    let summary = engine.handle(event, &invocation).await?;
+    summary.metrics(engine.cluster_name, invocation.clock.now()).into_iter().for_each(|line| println!("{line}"));
+    Ok(summary)
 }
 
 /// The libraries' own debug output can hold credentials, so the level is set only for ours.

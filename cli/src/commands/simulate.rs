@@ -1,24 +1,71 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use indicatif::ProgressBar;
 use jiff::SignedDuration;
+use serde_json::json;
 use spotfall_sandbox::{History, Scenario, Voice};
 
-use crate::output::{Page, counted};
+use crate::output::{Format, Page, counted, print_json};
+use crate::{chart, source};
 
 const DEMO: &str = include_str!("../../scenarios/demo.yaml");
 
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[arg(value_name = "SCENARIO.yaml")]
+    scenario: PathBuf,
+    /// Also write one self-contained page with charts or, if the name ends in .svg, the charts alone
+    #[arg(long, value_name = "out.html")]
+    report: Option<PathBuf>,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+}
+
 pub(crate) fn demo() -> anyhow::Result<ExitCode> {
-    let scenario = Scenario::read(DEMO.as_bytes()).map_err(|problem| anyhow!(problem))?;
-    let history = spotfall_sandbox::run(&scenario, |_| {}).map_err(|problem| anyhow!(problem))?;
+    let (scenario, history) = play(DEMO.as_bytes())?;
     page(&scenario, &history).print()
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let (scenario, history) =
+        play(&source::read(&arguments.scenario)?).with_context(|| arguments.scenario.display().to_string())?;
+    if let Some(path) = &arguments.report {
+        let draw =
+            if path.extension().is_some_and(|extension| extension == "svg") { chart::picture } else { chart::page };
+        std::fs::write(path, draw(&scenario, &history)).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if arguments.output == Format::Table {
+        return page(&scenario, &history).print();
+    }
+    let timeline = history
+        .entries
+        .iter()
+        .map(|entry| json!({ "second": entry.at.as_secs(), "who": speaker(entry.voice), "what": entry.text }));
+    print_json(&json!({
+        "timeline": timeline.collect::<Vec<_>>(),
+        "longest_wait_seconds": history.waits.iter().max().map_or(0, SignedDuration::as_secs),
+        "killed_pods": history.killed,
+        "cost": history.cost,
+        "on_demand_cost": history.on_demand_cost,
+    }))
+}
+
+fn play(file: &[u8]) -> anyhow::Result<(Scenario, History)> {
+    let scenario = Scenario::read(file).map_err(|problem| anyhow!(problem))?;
+    let progress = ProgressBar::new(scenario.duration.as_secs().unsigned_abs());
+    let history = spotfall_sandbox::run(&scenario, |played| progress.set_position(played.as_secs().unsigned_abs()));
+    progress.finish_and_clear();
+    Ok((scenario, history.map_err(|problem| anyhow!(problem))?))
 }
 
 fn page(scenario: &Scenario, history: &History) -> Page {
     let mut page = Page::default();
+    page.line(&scenario.title);
     page.line(format!(
-        "{}. The real engine runs against a simulated cluster and cloud, where a node boots in {:#}.",
-        scenario.title, scenario.boot_time
+        "The real engine runs against a simulated cluster and cloud, where a node boots in {:#}.",
+        scenario.boot_time
     ));
     let row = |entry: &spotfall_sandbox::Entry| {
         let later = history.samples.partition_point(|sample| sample.at <= entry.at + SignedDuration::from_secs(1));
@@ -54,7 +101,7 @@ pub(crate) fn clock(at: SignedDuration) -> String {
     format!("{:02}:{:02}", at.as_mins(), at.as_secs() % 60)
 }
 
-fn speaker(voice: Voice) -> &'static str {
+pub(crate) fn speaker(voice: Voice) -> &'static str {
     match voice {
         Voice::Cluster => "cluster",
         Voice::Aws => "AWS",

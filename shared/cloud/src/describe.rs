@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 use spotfall_engine::{Fault, Subject};
 use spotfall_inventory::aws::descriptions::*;
-use spotfall_inventory::aws::{Account, Outline, is_managed};
+use spotfall_inventory::aws::{Account, Outline, is_active, is_managed};
 use spotfall_model::GroupKind;
 
 use crate::Aws;
@@ -165,5 +165,5 @@ pub(crate) async fn manages(aws: &Aws, cluster: &str, subject: Subject<'_>) -> R
     } else {
         aws.groups(None, Some(&group)).await?.pop().map(|group| group.tags)
     };
-    Ok(tags.is_some_and(|tags| is_managed(&tags, cluster)))
+    Ok(tags.is_some_and(|tags| is_active(&tags, cluster)))
 }

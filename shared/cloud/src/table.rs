@@ -20,6 +20,9 @@ use crate::fault::failed;
 const MEMORY: &str = "memory";
 const CACHE: &str = concat!("cache#", env!("CARGO_PKG_VERSION"));
 const SIGNAL: &str = "signal#";
+/// An item holds 400 KB, and a transaction 4 MB. Most clusters' memory is a few KB, in one part.
+const PART_BYTES: usize = 390_000;
+const MOST_PARTS: u32 = 10;
 const DAY_SECONDS: i64 = 86_400;
 /// The most that `BatchWriteItem` takes.
 const BATCH: usize = 25;
@@ -52,11 +55,11 @@ impl Table {
     }
 
     pub(crate) async fn load_cache<T: DeserializeOwned>(&self) -> Option<T> {
-        unpack(&self.get(CACHE).await.ok()??).ok()
+        unpack(data(&self.get(CACHE).await.ok()??)).ok()
     }
 
     pub(crate) async fn save_cache(&self, cache: &impl Serialize) {
-        let saved = async { self.put(self.item(CACHE, Timestamp::now(), 1, [("data", pack(cache)?)])).await };
+        let saved = async { self.put(self.item(CACHE, Timestamp::now(), 1, [("data", binary(&pack(cache)?))])).await };
         if self.writes_cache
             && let Err(fault) = saved.await
         {
@@ -128,14 +131,18 @@ impl Table {
         }
     }
 
-    async fn try_save(&self, owner: &str, item: &Item) -> Result<(), Fault> {
+    async fn try_save(&self, owner: &str, items: &[Item]) -> Result<(), Fault> {
         let lease = (ConditionCheck::builder().table_name(&self.name).set_key(Some(self.key(sort_key(Claim::Lease)))))
             .condition_expression("holder = :us")
             .expression_attribute_values(":us", string(owner));
-        let memory = Put::builder().table_name(&self.name).set_item(Some(item.clone()));
-        let request = (self.client.transact_write_items())
-            .transact_items(TransactWriteItem::builder().condition_check(lease.build().map_err(incomplete)?).build())
-            .transact_items(TransactWriteItem::builder().put(memory.build().map_err(incomplete)?).build());
+        let mut request = self.client.transact_write_items();
+        request = request
+            .transact_items(TransactWriteItem::builder().condition_check(lease.build().map_err(incomplete)?).build());
+        for item in items {
+            let put = Put::builder().table_name(&self.name).set_item(Some(item.clone()));
+            request =
+                request.transact_items(TransactWriteItem::builder().put(put.build().map_err(incomplete)?).build());
+        }
         request.send().await.map(drop).map_err(|error| {
             let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) = error.as_service_error()
             else {
@@ -212,24 +219,43 @@ impl Store for Table {
     }
 
     async fn load(&self) -> Result<Memory, Fault> {
-        let Some(item) = self.get(MEMORY).await? else { return Ok(Memory::default()) };
+        let Some(head) = self.get(MEMORY).await? else { return Ok(Memory::default()) };
         let unusable = |problem: String| {
             Fault::Refused(format!("the item {MEMORY} of {} in the table {} {problem}", self.cluster, self.name))
         };
-        match item.get("format").and_then(|format| format.as_n().ok()?.parse::<u32>().ok()) {
-            Some(format) if format > MEMORY_FORMAT => Err(unusable(format!(
+        let field = |name: &str| head.get(name).and_then(|field| field.as_n().ok()?.parse::<u32>().ok());
+        if let Some(format) = field("format").filter(|format| *format > MEMORY_FORMAT) {
+            return Err(unusable(format!(
                 "has format {format}, from a newer Spotfall; deploy that release again, or delete the item"
-            ))),
-            _ => unpack(&item).map_err(|error| {
-                unusable(format!("cannot be read ({error}); delete it, which loses only what was learned"))
-            }),
+            )));
         }
+        let mut packed = data(&head).to_vec();
+        for part in 1..field("parts").unwrap_or(1).min(MOST_PARTS) as usize {
+            packed.extend(self.get(&part_key(part)).await?.iter().flat_map(data));
+        }
+        unpack(&packed).map_err(|error| {
+            unusable(format!("cannot be read ({error}); delete it, which loses only what was learned"))
+        })
     }
 
     async fn save(&self, owner: &str, memory: &Memory, now: Timestamp) -> Result<(), Fault> {
-        let item = self.item(MEMORY, now, 90, [("format", number(MEMORY_FORMAT.into())), ("data", pack(memory)?)]);
-        past_collisions(async || self.try_save(owner, &item).await).await
+        let packed = pack(memory)?;
+        let parts = number(packed.len().div_ceil(PART_BYTES) as i64);
+        let item = |(part, bytes): (usize, &[u8])| {
+            self.item(
+                &part_key(part),
+                now,
+                90,
+                [("format", number(MEMORY_FORMAT.into())), ("parts", parts.clone()), ("data", binary(bytes))],
+            )
+        };
+        let items: Vec<_> = packed.chunks(PART_BYTES).enumerate().map(item).collect();
+        past_collisions(async || self.try_save(owner, &items).await).await
     }
+}
+
+fn part_key(part: usize) -> String {
+    if part == 0 { MEMORY.to_owned() } else { format!("{MEMORY}#{part}") }
 }
 
 async fn past_collisions<T>(call: impl AsyncFn() -> Result<T, Fault>) -> Result<T, Fault> {
@@ -261,16 +287,76 @@ fn incomplete(error: BuildError) -> Fault {
     Fault::Refused(error.to_string())
 }
 
-/// Gzipped JSON.
-fn pack(value: &impl Serialize) -> Result<AttributeValue, Fault> {
-    let mut packed = Vec::new();
-    let written = serde_json::to_vec(value)
-        .map_err(Into::into)
-        .and_then(|json| GzEncoder::new(&json[..], Compression::default()).read_to_end(&mut packed));
-    written.map(|_| AttributeValue::B(packed.into())).map_err(|error| Fault::Refused(error.to_string()))
+fn binary(bytes: &[u8]) -> AttributeValue {
+    AttributeValue::B(bytes.to_vec().into())
 }
 
-fn unpack<T: DeserializeOwned>(item: &Item) -> std::io::Result<T> {
-    let packed = item.get("data").and_then(|data| data.as_b().ok()).ok_or(std::io::ErrorKind::InvalidData)?;
-    Ok(serde_json::from_str(&std::io::read_to_string(GzDecoder::new(packed.as_ref()))?)?)
+fn data(item: &Item) -> &[u8] {
+    item.get("data").and_then(|data| data.as_b().ok()).map_or(&[], AsRef::as_ref)
+}
+
+/// Gzipped JSON.
+fn pack(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
+    let (json, mut packed) =
+        (serde_json::to_vec(value).map_err(|error| Fault::Refused(error.to_string()))?, Vec::new());
+    GzEncoder::new(&json[..], Compression::default())
+        .read_to_end(&mut packed)
+        .map_err(|error| Fault::Refused(error.to_string()))?;
+    Ok(packed)
+}
+
+fn unpack<T: DeserializeOwned>(packed: &[u8]) -> std::io::Result<T> {
+    Ok(serde_json::from_str(&std::io::read_to_string(GzDecoder::new(packed))?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use spotfall_model::*;
+
+    use super::*;
+
+    #[test]
+    fn memory_of_format_1_opens_whole() {
+        let stored = include_str!("../fixtures/memory-1.json");
+        let (opened, stored) = (
+            serde_json::from_str::<Memory>(stored).unwrap(),
+            serde_json::from_str::<serde_json::Value>(stored).unwrap(),
+        );
+        assert_eq!(serde_json::json!(unpack::<Memory>(&pack(&opened).unwrap()).unwrap()), stored);
+    }
+
+    /// 5,000 nodes that are all booting, protected, warned and unneeded at once, in 200 groups,
+    /// and as many workloads as are ever remembered.
+    #[test]
+    fn the_largest_memory_fits_one_transaction() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = |prefix: &str| format!("{prefix}-{:017x}", random.u64(..));
+        let at = |index: usize| {
+            Timestamp::new(1_800_000_000 + index as i64, (index * 7_919_993 % 1_000_000_000) as i32).unwrap()
+        };
+        let mut memory = Memory::default();
+        for index in 0..5_000 {
+            let (id, group) = (word("i"), memory.groups.entry(format!("group-{}", index % 200)).or_default());
+            group.booting.insert(id.clone(), Boot { since: at(index), witnessed: true, failed: false });
+            group.launched.insert(id.clone(), Launched { pool: Pool::default(), at: at(index) });
+            group.guard.get_or_insert_default().protected.insert(id.clone());
+            let labels = (0..10).map(|label| (format!("label-{label}"), word(""))).collect();
+            group
+                .shapes
+                .insert(word("lt"), Learned { shape: NodeShape { labels, ..NodeShape::default() }, at: at(index) });
+            memory
+                .notices
+                .insert(id.clone(), Notice { instance: id, kind: NoticeKind::Interruption, deadline: at(index) });
+            memory.unneeded_since.insert(word("node"), at(index));
+        }
+        for index in 0..10_000 {
+            let workload = WorkloadMemory {
+                spot_since: Some(at(index)),
+                bought: (0..8).map(|_| word("i")).collect(),
+                ..Default::default()
+            };
+            memory.workloads.insert(word("default/Job/job"), workload);
+        }
+        assert!(pack(&memory).unwrap().len() <= PART_BYTES * MOST_PARTS as usize);
+    }
 }

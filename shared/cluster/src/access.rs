@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http::Method;
 use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
+use serde_json::json;
 use spotfall_engine::Fault;
 
 use crate::KubeCluster;
@@ -41,6 +43,16 @@ impl KubeCluster {
         // An eviction that a budget blocks is a 429, which must come back at once.
         config.default_retry = false;
         Ok(Self { client: config.try_into().map_err(|error| unusable(&error))? })
+    }
+
+    /// Whether a Kubernetes group may do something, in all namespaces, to a resource such as `pods/eviction`.
+    pub async fn allows(&self, group: &str, verb: &str, resource: &str) -> Result<bool, Fault> {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let spec = json!({ "groups": [group], "resourceAttributes": { "verb": verb, "resource": resource, "subresource": subresource } });
+        let review = self
+            .call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", Some(&json!({ "spec": spec })))
+            .await?;
+        Ok(review["status"]["allowed"] == true)
     }
 }
 

@@ -10,7 +10,7 @@ mod write;
 pub use access::Access;
 use futures::Stream;
 use spotfall_engine::{Cluster, Eviction, Fault, Report, Sighting};
-use spotfall_model::{ClusterState, Marks, PodRef};
+use spotfall_model::{ClusterState, Marks, PodRef, Status};
 
 #[derive(Clone)]
 pub struct KubeCluster {
@@ -44,6 +44,10 @@ impl Cluster for KubeCluster {
 
     async fn report(&self, report: &Report) -> Result<(), Fault> {
         write::report(self, report).await
+    }
+
+    async fn publish_status(&self, status: &Status) -> Result<(), Fault> {
+        write::publish_status(self, status).await
     }
 
     async fn pods_version(&self) -> Result<String, Fault> {

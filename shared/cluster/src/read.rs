@@ -3,7 +3,9 @@ use std::ops::ControlFlow;
 
 use futures::future::try_join_all;
 use spotfall_engine::Fault;
-use spotfall_inventory::kubernetes::{ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, read_node};
+use spotfall_inventory::kubernetes::{
+    AUTOSCALER_STATUS_CONFIG_MAP, ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, read_node,
+};
 use spotfall_model::ClusterState;
 
 use crate::KubeCluster;
@@ -41,11 +43,12 @@ impl KubeCluster {
                 ControlFlow::Continue(())
             })
         });
-        let config_maps = [SETTINGS_CONFIG_MAP, PRIORITIES_CONFIG_MAP].map(async |name| {
-            let found = self.get_if_present(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
-            found.into_iter().for_each(|config_map| take(Kind::ConfigMap, &config_map.to_string()));
-            Ok(())
-        });
+        let config_maps =
+            [SETTINGS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, AUTOSCALER_STATUS_CONFIG_MAP].map(async |name| {
+                let found = self.get_if_present(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
+                found.into_iter().for_each(|config_map| take(Kind::ConfigMap, &config_map.to_string()));
+                Ok(())
+            });
         futures::try_join!(try_join_all(lists), try_join_all(config_maps))?;
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! One invocation of `scale` or `interrupt`: from its event to the last pass that it follows up with.
 
-use serde::Serialize;
 use serde_json::Value;
 use spotfall_model::{Cause, Marks, Notice, Removal, SignedDuration, Timestamp, after};
 
 use crate::lease::Lease;
 use crate::pass::Passed;
-use crate::{Announcement, Claim, Clock, Cloud, Cluster, Condition, Engine, Error, Fault, Mode, Signal, Store, event};
+use crate::{
+    Announcement, Claim, Clock, Cloud, Cluster, Condition, Engine, Error, Fault, Mode, Signal, Store, Summary, event,
+};
 
 /// Work that falls due later than this is left to the tick.
 const HORIZON: SignedDuration = SignedDuration::from_secs(65);
@@ -27,22 +28,19 @@ pub struct Invocation {
     pub deadline: Timestamp,
 }
 
-#[derive(Debug, Default, Serialize)]
-pub struct Summary {
-    pub passes: u32,
-    pub actions: usize,
-}
-
 impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
     pub async fn handle(&self, payload: Value, invocation: &Invocation) -> Result<Summary, Error> {
         let (mut keys, mut is_warning) = (Vec::new(), false);
         for signal in event::decode(payload, invocation.clock.now())? {
-            if !self.is_ours(&signal).await {
+            let is_ours = self.is_ours(&signal).await;
+            if is_ours == Some(false) {
                 continue;
             }
             if let Some(warning) = signal.as_warning() {
                 is_warning = true;
-                self.cordon(warning, invocation.clock.now()).await;
+                if is_ours == Some(true) {
+                    self.cordon(warning, invocation.clock.now()).await;
+                }
             }
             let key = format!("{}/{}", invocation.id, keys.len());
             self.store.note(&key, &signal, invocation.clock.now()).await?;
@@ -56,14 +54,14 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         Ok(self.lead(lease, invocation).await?)
     }
 
-    /// In doubt it is ours: a pass ignores signals about what it does not manage.
-    async fn is_ours(&self, signal: &Signal) -> bool {
-        let Some(subject) = signal.subject() else { return true };
+    /// `None` if it cannot be told. The signal is then left for a pass, which knows.
+    async fn is_ours(&self, signal: &Signal) -> Option<bool> {
+        let Some(subject) = signal.subject() else { return Some(true) };
         self.cloud
             .manages(self.cluster_name, subject)
             .await
             .inspect_err(|fault| tracing::warn!(%fault, "could not place an event"))
-            != Ok(false)
+            .ok()
     }
 
     /// Needs no lease, so that a long pass cannot delay it. If it fails, the next pass does it.
@@ -108,15 +106,16 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
     }
 
     async fn lead<'a>(&'a self, mut next: Option<Lease<'a, S>>, invocation: &'a Invocation) -> Result<Summary, Fault> {
-        let (mut summary, mut futile, clock) = (Summary::default(), 0, invocation.clock);
+        let (mut summary, mut futile, mut number, clock) = (Summary::default(), 0, 0, invocation.clock);
         while let Some(lease) = next {
             let passed = tokio::select! {
                 biased;
-                passed = self.pass(&lease, invocation, summary.passes) => passed,
+                passed = self.pass(&lease, invocation, number) => passed,
                 never = lease.keep_renewed() => match never {},
             };
             lease.release().await;
-            summary.passes += 1;
+            number += 1;
+            summary.passes += u32::from(passed.is_ok());
             let passed = match passed {
                 // A late launch may be waiting to be adopted, so a follower does not give up at once.
                 Err(fault @ (Fault::Busy(_) | Fault::Unknown(_))) if futile + 1 < FUTILE_PASSES => {
@@ -126,6 +125,8 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 other => other?,
             };
             summary.actions += passed.actions;
+            summary.fail_overs += passed.announcements.len();
+            summary.gauges = passed.gauges.or(summary.gauges);
             futile = if passed.is_futile { futile + 1 } else { 0 };
             self.publish(&passed).await;
 

@@ -7,6 +7,7 @@ mod clock;
 mod event;
 mod invocation;
 mod lease;
+mod metrics;
 mod pass;
 mod ports;
 mod reports;
@@ -14,10 +15,12 @@ mod watch;
 
 pub use clock::Clock;
 pub use event::{EventError, Signal, Subject};
-pub use invocation::{Invocation, Summary};
-pub use pass::dry_run;
+pub use invocation::Invocation;
+pub use metrics::Summary;
+pub use pass::{look, preview};
 pub use ports::*;
 pub use reports::{Announcement, EVENT_SOURCE, Report, ReportSubject};
+pub use spotfall_planner::Mode;
 pub use spotfall_planner::record::LaunchReply;
 
 pub struct Engine<'a, K, C, S> {
@@ -28,18 +31,12 @@ pub struct Engine<'a, K, C, S> {
     pub store: &'a S,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// Plans and logs, and changes nothing in the cluster or the groups.
-    #[default]
-    Shadow,
-    Active,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Event(#[from] EventError),
     #[error(transparent)]
     Fault(#[from] Fault),
+    #[error("the what-if cannot be applied: {0}")]
+    WhatIf(String),
 }

@@ -1,15 +1,17 @@
 //! One pass, under the lease.
 
-use std::collections::BTreeSet;
-
+use spotfall_inventory::WhatIf;
 use spotfall_inventory::aws::Account;
-use spotfall_model::{Action, ClusterState, Memory, Plan, Snapshot, Timestamp};
+use spotfall_model::{Action, ClusterState, GroupFault, Memory, Plan, Price, Snapshot, Status, Timestamp};
 use spotfall_planner::Decision;
 use spotfall_planner::record::Recorder;
 
 use crate::apply::Applier;
 use crate::lease::Lease;
-use crate::{Announcement, Clock, Cloud, Cluster, Engine, Fault, Invocation, Mode, Report, Signal, Store, reports};
+use crate::metrics::Gauges;
+use crate::{
+    Announcement, Clock, Cloud, Cluster, Engine, Error, Fault, Invocation, Mode, Report, Signal, Store, reports,
+};
 
 #[derive(Default)]
 pub(crate) struct Passed {
@@ -17,25 +19,40 @@ pub(crate) struct Passed {
     /// Every action that it tried failed.
     pub is_futile: bool,
     pub look_again: Option<Timestamp>,
-    /// These two go out once the lease is free.
+    /// `None` if the cluster was not read.
+    pub gauges: Option<Gauges>,
+    /// These three go out once the lease is free.
     pub reports: Vec<Report>,
     pub announcements: Vec<Announcement>,
+    pub status: Option<Status>,
 }
 
-/// The plan that a pass would make now. Without a store, it is made as if nothing were remembered.
-pub async fn dry_run(
+/// What a pass would plan from now. Without a store, it is as if nothing were remembered.
+pub async fn look(
     name: &str,
     cluster: &impl Cluster,
     cloud: &impl Cloud,
     store: Option<&impl Store>,
-    clock: Clock,
-) -> Result<Plan, Fault> {
+) -> Result<(Snapshot, Memory), Fault> {
     let (memory, signals) = match store {
         Some(store) => tokio::try_join!(store.load(), store.signals())?,
         None => Default::default(),
     };
-    let snapshot = observe(name, cluster, cloud, None, &memory, &signals).await?;
-    Ok(spotfall_planner::plan(&snapshot, &memory, clock.now()).plan)
+    Ok((observe(name, cluster, cloud, None, &memory, &signals).await?, memory))
+}
+
+/// The plan for a snapshot with a what-if applied. Its cost "now" is that of the real cluster.
+pub fn preview(
+    mut snapshot: Snapshot,
+    memory: &Memory,
+    what_if: &WhatIf,
+    mode: Mode,
+    now: Timestamp,
+) -> Result<Plan, Error> {
+    let taken_away = what_if.apply(&mut snapshot).map_err(Error::WhatIf)?;
+    let mut plan = spotfall_planner::plan(&snapshot, memory, mode, now).plan;
+    plan.hourly_cost.now = Price(Price::from_dollars(plan.hourly_cost.now).0 + taken_away.0).dollars();
+    Ok(plan)
 }
 
 async fn observe(
@@ -46,17 +63,15 @@ async fn observe(
     memory: &Memory,
     signals: &[(String, Signal)],
 ) -> Result<Snapshot, Fault> {
-    let guarded: BTreeSet<_> =
-        memory.groups.iter().filter(|(_, group)| group.guard.is_some()).map(|(name, _)| name.clone()).collect();
     let described = async {
         let mut account = match listed {
             Some(account) => account,
             None => cloud.list_groups(name).await?,
         };
-        cloud.describe(name, &mut account, &guarded).await.map(|()| account)
+        cloud.describe(name, &mut account, &memory.guarded_groups()).await.map(|()| account)
     };
     let (state, account) = tokio::try_join!(cluster.read(), described)?;
-    let mut snapshot = spotfall_inventory::snapshot(name, state, &account);
+    let mut snapshot = spotfall_inventory::snapshot(name, state, &account, &memory.good_settings);
     for (_, signal) in signals {
         match signal {
             Signal::Failure(failure) => snapshot.failures.push(failure.clone()),
@@ -68,6 +83,12 @@ async fn observe(
 }
 
 impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
+    /// The plan that a pass would make now. It writes nothing, and takes no lease.
+    pub async fn dry_run(&self, what_if: &WhatIf, clock: Clock) -> Result<Plan, Error> {
+        let (snapshot, memory) = look(self.cluster_name, self.cluster, self.cloud, Some(self.store)).await?;
+        preview(snapshot, &memory, what_if, self.mode, clock.now())
+    }
+
     pub(crate) async fn pass(
         &self,
         lease: &Lease<'_, S>,
@@ -84,7 +105,7 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         {
             let (has_demand, account) =
                 tokio::try_join!(self.cluster.has_unscheduled_pods(), self.cloud.list_groups(name))?;
-            let groups = spotfall_inventory::snapshot(name, ClusterState::default(), &account);
+            let groups = spotfall_inventory::snapshot(name, ClusterState::default(), &account, &stored.good_settings);
             if !has_demand && spotfall_planner::is_idle(&groups, &stored, clock.now()) {
                 tracing::info!("idle");
                 return self.store.forget(&keys).await.map(|()| Passed::default());
@@ -93,8 +114,15 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         }
 
         let snapshot = observe(name, self.cluster, self.cloud, listed, &stored, &signals).await?;
-        let Decision { mut plan, mut memory } = spotfall_planner::plan(&snapshot, &stored, clock.now());
+        let Decision { mut plan, mut memory, .. } = spotfall_planner::plan(&snapshot, &stored, self.mode, clock.now());
         reports::log(&plan, self.mode);
+        if self.mode == Mode::Active && snapshot.groups.iter().any(|group| group.fault == Some(GroupFault::Shadow)) {
+            reports::log_shadow_groups(
+                &spotfall_planner::plan(&snapshot, &stored, Mode::Shadow, clock.now()).plan,
+                &snapshot,
+            );
+        }
+        let gauges = Some(Gauges::new(&snapshot, &plan, clock.now()));
         let mut saved = stored;
         let passed = if self.mode == Mode::Active {
             give_tokens(&mut plan, &format!("{}-{number}", invocation.id));
@@ -112,10 +140,13 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 look_again: plan.look_again,
                 reports: reports::of(&plan, &results, &mut memory, clock.now()),
                 announcements: Announcement::fail_overs(name, &plan, &results),
+                status: (number == 0 || plan.actions.is_empty() && memory != saved)
+                    .then(|| Status::new(&snapshot, &memory, clock.now())),
+                gauges,
             }
         } else {
             memory = memory.observations();
-            Passed::default()
+            Passed { gauges, ..Passed::default() }
         };
         self.save(lease, &memory, &mut saved, clock).await?;
         self.store.forget(&keys).await?;

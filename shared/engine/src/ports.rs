@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use futures::Stream;
 use spotfall_inventory::aws::Account;
 use spotfall_model::Units;
-use spotfall_model::{ClusterState, Group, Launch, Marks, Memory, PodRef, SignedDuration, Timestamp};
+use spotfall_model::{ClusterState, Group, Launch, Marks, Memory, PodRef, SignedDuration, Status, Timestamp};
 use thiserror::Error;
 
 use crate::{Announcement, LaunchReply, Report, Signal, Subject};
@@ -43,6 +43,7 @@ pub trait Cluster {
     /// Deletes a pod, with its grace period, whatever its budget says.
     async fn delete(&self, pod: &PodRef) -> Result<(), Fault>;
     async fn report(&self, report: &Report) -> Result<(), Fault>;
+    async fn publish_status(&self, status: &Status) -> Result<(), Fault>;
     /// The point in the pods' history from which a watch would see only what is new.
     async fn pods_version(&self) -> Result<String, Fault>;
     /// Changes to unscheduled pods since `version`. A version that has expired is `Refused`.

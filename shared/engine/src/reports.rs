@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use spotfall_model::{
-    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Step, Timestamp, after,
+    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Snapshot, Step, Timestamp, after,
 };
 
 use crate::apply::{Applied, CONCURRENCY, Effect};
@@ -78,6 +78,18 @@ pub(crate) fn log(plan: &Plan, mode: Mode) {
     }
     let pods: usize = plan.pods.iter().map(|plan| plan.pods.len()).sum();
     tracing::info!(actions = plan.actions.len(), pods, nodes = plan.nodes.len(), "planned");
+}
+
+/// What the groups that are in shadow would do, if they were not.
+pub(crate) fn log_shadow_groups(plan: &Plan, snapshot: &Snapshot) {
+    let is_in_shadow = |name: &str| snapshot.groups.iter().any(|group| group.name == name && group.is_others());
+    let group_of = |node: &str| plan.nodes.iter().find(|planned| planned.name == node)?.group.as_deref();
+    for action in &plan.actions {
+        let group = if let Action::Remove { node, .. } = action { group_of(node) } else { action.group() };
+        if group.is_some_and(is_in_shadow) {
+            tracing::info!(action = %json!(action), shadow = true, "{action}");
+        }
+    }
 }
 
 /// The Events for what a pass did, and for pods whose reason for waiting is new.
@@ -184,8 +196,14 @@ impl<K: Cluster, C: Cloud, S> Engine<'_, K, C, S> {
     pub(crate) async fn publish(&self, passed: &Passed) {
         let reports = stream::iter(&passed.reports).map(|report| self.cluster.report(report)).buffered(CONCURRENCY);
         let announcements = stream::iter(&passed.announcements).then(|announcement| self.cloud.announce(announcement));
-        let faults: Vec<_> =
-            announcements.chain(reports).filter_map(async |result| result.err()).take(CONCURRENCY).collect().await;
+        let status = stream::iter(&passed.status).then(|status| self.cluster.publish_status(status));
+        let faults: Vec<_> = announcements
+            .chain(status)
+            .chain(reports)
+            .filter_map(async |result| result.err())
+            .take(CONCURRENCY)
+            .collect()
+            .await;
         if let Some(fault) = faults.first() {
             tracing::warn!(%fault, "could not send every event");
         }

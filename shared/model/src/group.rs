@@ -70,10 +70,15 @@ impl Group {
             .map_or(Units(1), |offering| offering.weight)
     }
 
+    /// Whether another tool looks after the group for now.
+    pub fn is_others(&self) -> bool {
+        matches!(self.fault, Some(GroupFault::Shadow | GroupFault::OtherAutoscaler))
+    }
+
     /// Whether enough is known of the group to change it at all.
     pub fn is_writable(&self) -> bool {
         self.unlisted.is_zero()
-            && !matches!(self.fault, Some(GroupFault::Deleting | GroupFault::Operated | GroupFault::StuckModifying))
+            && matches!(self.fault, None | Some(GroupFault::Unreadable { .. } | GroupFault::LaunchSuspended))
     }
 }
 
@@ -159,6 +164,15 @@ pub struct Offering {
 }
 
 impl Offering {
+    /// Whether one unit can bring more than twice the vCPUs or memory of another.
+    pub fn vary_widely<'a>(offerings: impl Iterator<Item = &'a Self> + Clone) -> bool {
+        let spread = |amount: fn(&Self) -> u32| {
+            let per_unit = offerings.clone().map(|offering| f64::from(amount(offering)) / f64::from(offering.weight.0));
+            per_unit.clone().fold(0.0, f64::max) / per_unit.fold(f64::INFINITY, f64::min)
+        };
+        spread(|offering| offering.vcpus) > 2.0 || spread(|offering| offering.memory_mib) > 2.0
+    }
+
     pub fn pool(&self) -> Pool {
         Pool { instance_type: self.instance_type.clone(), zone: self.zone.clone(), market: self.market }
     }
@@ -171,6 +185,7 @@ pub struct Member {
     pub weight: Units,
     /// As in [`Offering::template`], at the time of the launch.
     pub template: Option<String>,
+    pub vcpus: u32,
     pub price: Price,
     pub state: MemberState,
     pub protected: bool,

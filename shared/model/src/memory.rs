@@ -25,9 +25,20 @@ pub struct Memory {
     pub last_rebalance: Option<Timestamp>,
     /// Until then, a tick that finds nothing amiss need not read the whole cluster.
     pub quiet_until: Option<Timestamp>,
+    /// The settings last in force, to stand in for one that is mistyped.
+    pub good_settings: BTreeMap<String, String>,
+    /// The last minute's orders: when, and for how many instances at most.
+    pub recent_launches: Vec<(Timestamp, u32)>,
+    /// To the minute, so that most passes have nothing new to save.
+    pub last_pass: Option<Timestamp>,
 }
 
 impl Memory {
+    /// The groups whose scaling activities matter even without a gap.
+    pub fn guarded_groups(&self) -> BTreeSet<String> {
+        self.groups.iter().filter(|(_, group)| group.guard.is_some()).map(|(name, _)| name.clone()).collect()
+    }
+
     /// Only what was learned by looking, without orders, deadlines or hold-offs.
     pub fn observations(self) -> Self {
         let shapes_only =
@@ -36,6 +47,8 @@ impl Memory {
             groups: self.groups.into_iter().map(shapes_only).collect(),
             unneeded_since: self.unneeded_since,
             quiet_until: self.quiet_until,
+            good_settings: self.good_settings,
+            last_pass: self.last_pass,
             ..Self::default()
         }
     }

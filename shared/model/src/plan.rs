@@ -17,9 +17,34 @@ pub struct Plan {
     /// Every node, with the reason that it stays or goes.
     pub nodes: Vec<NodePlan>,
     pub fail_overs: Vec<FailOver>,
+    pub hourly_cost: Cost,
     pub warnings: Vec<String>,
     /// When work in flight next needs a pass. Anything slower waits for the tick.
     pub look_again: Option<Timestamp>,
+}
+
+impl Plan {
+    /// Cuts every list of pods, nodes and reasons to at most so many entries. No action is cut.
+    pub fn abridge(&mut self, most: usize) {
+        self.nodes.truncate(most);
+        self.pods.truncate(most);
+        self.fail_overs.truncate(most);
+        self.fail_overs.iter_mut().for_each(|fail_over| fail_over.from.truncate(most));
+        for plan in &mut self.pods {
+            plan.pods.truncate(most);
+            if let Outcome::Unplaced { reason: Explained(Unplaced::NoGroup { groups }) } = &mut plan.outcome.0 {
+                groups.truncate(most);
+            }
+        }
+    }
+}
+
+/// What the managed groups cost, in US dollars an hour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Cost {
+    pub now: f64,
+    /// Once what is ordered has come and what is leaving has gone.
+    pub planned: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -1,6 +1,6 @@
 //! Why a pod has no node and why a node stays, as data and in words.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use serde::{Serialize, Serializer};
 use thiserror::Error;
@@ -85,6 +85,10 @@ pub enum GroupFault {
     Deleting,
     #[error("another AWS service operates it")]
     Operated,
+    #[error("it is tagged spotfall/mode=shadow")]
+    Shadow,
+    #[error("Cluster Autoscaler is acting on it; take it out of Cluster Autoscaler's discovery, or stop that")]
+    OtherAutoscaler,
     #[error("it is stuck in the state `modifying`")]
     StuckModifying,
 }
@@ -99,6 +103,10 @@ pub enum Obstacle {
     Fault(GroupFault),
     #[error("at its maximum size of {max}; raise that to let it grow")]
     AtMaximum { max: Units },
+    #[error("one more node would pass the setting `{setting}` of {limit}")]
+    Limit { setting: &'static str, limit: u32 },
+    #[error("the setting `paused` is on")]
+    Paused,
     #[error("held off until {until:.0}: {cause}")]
     HeldOff { until: Timestamp, cause: String },
     #[error("has not filled the {unfilled} already asked of it")]
@@ -124,7 +132,7 @@ pub enum Obstacle {
 }
 
 /// Group names may hold any character, and the command is there to be pasted.
-fn shell_quoted(word: &str) -> String {
+pub fn shell_quoted(word: &str) -> String {
     if word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) {
         word.to_owned()
     } else {
@@ -136,7 +144,7 @@ fn shell_quoted(word: &str) -> String {
 #[derive(Clone, Debug, PartialEq, Error, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Unplaced {
-    #[error("no group can take it: {}", Listed(groups))]
+    #[error("no group can take it. {}", by_reason(groups))]
     NoGroup { groups: Vec<GroupObstacle> },
     #[error("no group is managed; tag an Auto Scaling group or fleet spotfall/cluster=<cluster name>")]
     NothingManaged,
@@ -157,6 +165,8 @@ pub enum Unplaced {
     BadAnnotation { problem: String },
     #[error("has no room on the other nodes, and its move is not worth a new one")]
     NoRoom,
+    #[error("fits {group}, so it is left to Cluster Autoscaler until {until:.0}")]
+    LeftToAutoscaler { group: String, until: Timestamp },
     #[error("has scheduling gates")]
     Gated,
     #[error("is preempting other pods on {node}")]
@@ -177,6 +187,8 @@ pub enum Kept {
     Arriving,
     #[error("another tool is removing it")]
     RemovedByOthers,
+    #[error("the setting `paused` is on")]
+    Paused,
     #[error("scale-down is turned off")]
     Disabled,
     #[error("it has the annotation {annotation}")]
@@ -247,13 +259,14 @@ pub enum Undo {
     TimedOut,
 }
 
-struct Listed<'a, T>(&'a [T]);
-
-impl<T: Display> Display for Listed<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, item)| write!(f, "{}{item}", if index == 0 { "" } else { ". " }))
+/// Groups that have the same reason share a sentence.
+fn by_reason(groups: &[GroupObstacle]) -> String {
+    let mut sentences: Vec<(Vec<&str>, &Obstacle)> = Vec::new();
+    for GroupObstacle { group, obstacle } in groups {
+        match sentences.iter_mut().find(|(_, known)| **known == obstacle.0) {
+            Some((names, _)) => names.push(group),
+            None => sentences.push((vec![group], &obstacle.0)),
+        }
     }
+    sentences.iter().map(|(names, obstacle)| format!("{}: {obstacle}", names.join(", "))).collect::<Vec<_>>().join(". ")
 }

@@ -102,7 +102,7 @@ impl SubAssign<&Self> for Resources {
 }
 
 /// An amount as a person would write it: `3.77`, `14.1Gi`, `2`.
-pub(crate) fn show_amount(resource: &str, amount: i64) -> String {
+pub fn show_amount(resource: &str, amount: i64) -> String {
     let amount = amount.max(0);
     let (scale, suffix) = match resource {
         CPU => (1000, ""),

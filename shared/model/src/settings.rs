@@ -3,6 +3,12 @@ use crate::SignedDuration;
 /// The ConfigMap `kube-system/spotfall`. `docs/settings.md` explains each field.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    pub paused: bool,
+    pub max_nodes: Option<u32>,
+    pub max_vcpus: Option<u32>,
+    pub max_on_demand_vcpus: Option<u32>,
+    pub max_launches_per_minute: Option<u32>,
+
     pub spot_patience: SignedDuration,
     pub on_demand_patience: SignedDuration,
     pub hold_off: SignedDuration,
@@ -50,6 +56,12 @@ impl Default for Settings {
     fn default() -> Self {
         let (seconds, minutes) = (SignedDuration::from_secs, SignedDuration::from_mins);
         Self {
+            paused: false,
+            max_nodes: None,
+            max_vcpus: None,
+            max_on_demand_vcpus: None,
+            max_launches_per_minute: None,
+
             spot_patience: seconds(60),
             on_demand_patience: minutes(3),
             hold_off: minutes(3),

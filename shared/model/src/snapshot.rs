@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Budget, Claim, Group, Labels, LaunchFailure, Node, Notice, Pod, PodSpec, Settings};
+use crate::{Budget, Claim, Group, Labels, LaunchFailure, Market, Node, Notice, Pod, PodSpec, Settings, Timestamp};
 
 /// Everything that one pass observed.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,21 @@ pub struct Snapshot {
     pub notices: Vec<Notice>,
     /// What could not be read or had to be assumed, with the remedy.
     pub warnings: Vec<String>,
+    /// The values in the settings' ConfigMap that are in force.
+    pub good_settings: BTreeMap<String, String>,
+}
+
+impl Snapshot {
+    pub fn instances_on(&self, market: Market) -> usize {
+        self.groups.iter().flat_map(Group::live_members).filter(|member| member.pool.market == market).count()
+    }
+}
+
+/// What Cluster Autoscaler last said of itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherAutoscaler {
+    pub seen: Timestamp,
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -24,8 +39,13 @@ pub struct ClusterState {
     pub namespaces: BTreeMap<String, Labels>,
     /// By `namespace/name`.
     pub claims: BTreeMap<String, Claim>,
+    /// By storage class: what a new claim would demand. The default class is also under `""`.
+    pub storage_classes: BTreeMap<String, Claim>,
     pub budgets: Vec<Budget>,
     pub settings: Settings,
+    /// The settings' ConfigMap, as it was written.
+    pub settings_data: BTreeMap<String, String>,
+    pub autoscaler: Option<OtherAutoscaler>,
     /// Cluster Autoscaler's priority expander: a priority, and a pattern for group names.
     pub priorities: Vec<(i32, String)>,
     /// `None` if the cluster does not run the Amazon VPC CNI.

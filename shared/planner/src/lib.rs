@@ -8,6 +8,7 @@
 //!
 //! [`record`] then notes in memory what the calls to AWS came to.
 
+mod coexistence;
 mod demand;
 mod draft;
 mod hold_offs;
@@ -21,7 +22,7 @@ mod resize;
 mod workloads;
 
 pub use idle::is_idle;
-use spotfall_model::{Memory, PLAN_FORMAT, Plan, Snapshot, Timestamp};
+use spotfall_model::{Group, Memory, PLAN_FORMAT, Plan, Snapshot, Timestamp};
 
 use crate::draft::Draft;
 use crate::observe::Scene;
@@ -31,27 +32,42 @@ pub struct Decision {
     pub plan: Plan,
     /// Memory as it stands if the plan is carried out, apart from the calls' own results.
     pub memory: Memory,
+    /// As the plan took them: with what real nodes have shown, and with our own writes.
+    pub groups: Vec<Group>,
 }
 
-pub fn plan(snapshot: &Snapshot, memory: &Memory, now: Timestamp) -> Decision {
-    let mut memory = memory.clone();
-    let groups = observe::groups(snapshot, &mut memory, now);
-    let scene = Scene::new(snapshot, &groups, &mut memory, now);
+/// Whose plan it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// As if every group were Spotfall's alone. The plan is logged, and not carried out.
+    #[default]
+    Shadow,
+    /// Groups that are in shadow, or that Cluster Autoscaler is acting on, cannot change.
+    Active,
+}
+
+pub fn plan(snapshot: &Snapshot, memory: &Memory, mode: Mode, now: Timestamp) -> Decision {
+    let mut memory = Memory { good_settings: snapshot.good_settings.clone(), ..memory.clone() };
+    let groups = observe::groups(snapshot, &mut memory, mode, now);
+    let scene = Scene::new(snapshot, &groups, &mut memory, mode, now);
     let mut draft = Draft::new(&scene);
 
     let demand = demand::gather(&scene, &memory);
     let channels = Channels::new(&scene, &memory);
-    let mut packer = Packer::new(&scene, &channels);
+    let mut packer = Packer::new(&scene, &channels, &memory);
     let placements = packer.pack(&demand.batches);
 
     resize::plan(&scene, &packer, &mut memory, &mut draft);
     let (pods, fail_overs) = report::pods(&demand, &placements, &packer, &draft);
     workloads::remember(&scene, &placements, &packer, &mut memory, &mut draft);
+    let ordered = packer.bill();
     let nodes = removal::plan(&scene, &placements, packer, &mut memory, &mut draft);
 
     let (actions, look_again) = draft.finish();
-    let warnings = snapshot.warnings.clone();
-    let plan = Plan { format: PLAN_FORMAT, actions, pods, nodes, fail_overs, warnings, look_again };
+    let warnings = coexistence::warning(snapshot, now).into_iter().chain(snapshot.warnings.iter().cloned()).collect();
+    let hourly_cost = report::cost(&scene, &nodes, ordered);
+    let plan = Plan { format: PLAN_FORMAT, actions, pods, nodes, fail_overs, hourly_cost, warnings, look_again };
     memory.quiet_until = idle::quiet_until(&plan, &scene);
-    Decision { plan, memory }
+    memory.last_pass = Timestamp::from_second(now.as_second() / 60 * 60).ok();
+    Decision { plan, memory, groups: groups.into_iter().map(Group::from).collect() }
 }

@@ -39,6 +39,8 @@ impl Recorder<'_> {
             &Action::ScaleUp { from, to, market, .. } => {
                 memory.orders.push(Order { units: to - group.size(), market, since: at, ours: true, lapsed: false });
                 memory.write = Some(Write { from, to, at });
+                let lightest = group.offerings.iter().map(|offering| offering.weight.0).min().unwrap_or(1);
+                self.memory.recent_launches.push((at, (to - group.size()).0.div_ceil(lightest)));
             }
             Action::Withdraw { from, to, protect, .. } => {
                 let guard = memory.guard.get_or_insert_with(Guard::default);
@@ -103,6 +105,7 @@ impl Recorder<'_> {
             let pool = Pool { instance_type: instance_type.clone(), zone: launch.zone.clone(), market };
             memory.launched.insert(id.clone(), Launched { pool, at });
         }
+        self.memory.recent_launches.push((at, reply.instances.len() as u32));
         let delivered: Units = reply.instances.iter().map(|(_, instance_type)| group.weight_of(instance_type)).sum();
         if delivered < launch.units {
             self.fell_short(group, launch, market, &reply.errors);

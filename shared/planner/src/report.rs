@@ -1,11 +1,12 @@
-//! What the plan says of each pod.
+//! What the plan says of each pod, and of the bill.
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Explained, FailOver, Market, Outcome, Pod, PodPlan};
+use spotfall_model::{Cost, Explained, FailOver, Fate, Market, NodePlan, Outcome, Pod, PodPlan, Price};
 
 use crate::demand::{Demand, Errand};
 use crate::draft::Draft;
+use crate::observe::Scene;
 use crate::packing::{Berth, Packer, Placement};
 
 pub(crate) fn pods(
@@ -36,6 +37,17 @@ pub(crate) fn pods(
         add(&[pod], pod.spec.workload.as_str(), Outcome::Unplaced { reason: Explained(reason.clone()) });
     }
     (by_workload.into_values().flatten().collect(), fail_overs.into_values().collect())
+}
+
+pub(crate) fn cost(scene: &Scene, nodes: &[NodePlan], ordered: Price) -> Cost {
+    let now: u64 = scene.groups.iter().flat_map(|group| group.live_members()).map(|member| member.price.0).sum();
+    let leaving = scene.nodes.iter().zip(nodes).filter(|(_, plan)| matches!(plan.fate.0, Fate::Leaves { .. }));
+    let saved: u64 = leaving
+        .filter_map(|(view, _)| view.home)
+        .filter(|(_, member)| member.is_live())
+        .map(|(_, member)| member.price.0)
+        .sum();
+    Cost { now: Price(now).dollars(), planned: Price((now + ordered.0).saturating_sub(saved)).dollars() }
 }
 
 fn outcome(berth: &Berth, packer: &Packer, draft: &Draft) -> Outcome {

@@ -33,7 +33,7 @@ pub(crate) fn plan(scene: &Scene, packer: &Packer, memory: &mut Memory, draft: &
         resize.withdraw(!ordered.is_empty() || !new.is_empty());
         resize.guard();
         resize.scale_up(&new);
-        if scene.settings.suspend_az_rebalance && group.rebalances_zones {
+        if scene.settings.suspend_az_rebalance && !scene.settings.paused && group.rebalances_zones {
             draft.push(Action::SuspendAzRebalance { group: group.name.clone() });
         }
     }
@@ -87,7 +87,7 @@ impl Resize<'_> {
     /// Takes back orders that have lapsed, and our own once no pod is waiting for them.
     fn withdraw(&mut self, is_wanted: bool) {
         let group = self.group;
-        if group.fault.is_some() {
+        if group.fault.is_some() || self.scene.settings.paused {
             return;
         }
         let can_tell = !self.scene.cluster.incomplete;

@@ -12,6 +12,8 @@ use crate::observe::{NodeView, Scene, Standing};
 use crate::packing::{Berth, Packer, Placement};
 
 const FRUITLESS_LIMIT: u32 = 2;
+/// Workloads past this many are not remembered, and fail over when their groups are held off.
+const MOST_WORKLOADS: usize = 10_000;
 
 /// Nothing is bought for a workload whose pods have left the last purchases unused.
 #[derive(Clone, Copy)]
@@ -91,7 +93,7 @@ pub(crate) fn remember(
             placements.into_iter().filter(|placement| placement.batch.errand == Errand::Pending).collect();
         note_purchase(&mut workload, &name, &pending, scene, packer, draft);
         note_unbound(&mut workload, &pending, scene);
-        if workload != WorkloadMemory::default() {
+        if workload != WorkloadMemory::default() && memory.workloads.len() < MOST_WORKLOADS {
             memory.workloads.insert(name, workload);
         }
     }
@@ -123,6 +125,7 @@ fn note_wait(
                     }
                 }
             }
+            Berth::Nowhere(Unplaced::LeftToAutoscaler { until, .. }) => draft.look_at(*until),
             _ => continue,
         }
         memory.spot_since.get_or_insert(scene.now);

@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{Stream, stream};
 use spotfall_engine::{
-    Announcement, CALL_TIMEOUT, Claim, Clock, Cloud, Cluster, Condition, EVENT_SOURCE, Eviction, Fault, LaunchReply,
-    Report, Sighting, Signal, Store, Subject,
+    Announcement, CALL_TIMEOUT, Claim, Clock, Cloud, Cluster, Condition, EVENT_SOURCE, Engine, Eviction, Fault,
+    LaunchReply, Mode, Report, Sighting, Signal, Store, Subject,
 };
 use spotfall_inventory::aws::Account;
 use spotfall_model::{
-    ClusterState, Group, GroupKind, Launch, Marks, Memory, PodRef, SignedDuration, Step, Timestamp, Units,
+    ClusterState, Group, GroupKind, Launch, Marks, Memory, PodRef, SignedDuration, Status, Step, Timestamp, Units,
 };
 use tokio::sync::Notify;
 
-use crate::cloud::{Actor, AwsError, CloudModel, envelope};
+use crate::cloud::{Actor, AwsError, CLUSTER, CloudModel, envelope};
 use crate::faults::Service::{self, Aws, Kubernetes, Table};
 use crate::world::{STEP, World, counted};
 use crate::{Safeguard, Voice};
@@ -32,6 +32,10 @@ pub(crate) struct Ports<'w> {
 impl<'w> Ports<'w> {
     pub(crate) fn new(world: &'w RefCell<World>, clock: Clock) -> Self {
         Self { world, clock, frozen_until: Cell::new(Timestamp::MIN), crashed: Notify::new() }
+    }
+
+    pub(crate) fn engine(&self, mode: Mode) -> Engine<'_, Self, Self, Self> {
+        Engine { cluster_name: CLUSTER, mode, cluster: self, cloud: self, store: self }
     }
 
     async fn call<T>(&self, service: Service, effect: impl FnOnce(&mut World) -> Result<T, Fault>) -> Result<T, Fault> {
@@ -198,6 +202,10 @@ impl Cluster for Ports<'_> {
     }
 
     async fn report(&self, _: &Report) -> Result<(), Fault> {
+        self.call(Kubernetes, |_| Ok(())).await
+    }
+
+    async fn publish_status(&self, _: &Status) -> Result<(), Fault> {
         self.call(Kubernetes, |_| Ok(())).await
     }
 

@@ -5,10 +5,10 @@ use std::cell::RefCell;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
-use spotfall_engine::{Clock, Engine, Invocation, Mode, dry_run};
+use spotfall_engine::{Clock, Invocation, Mode};
 use spotfall_model::{SignedDuration, Timestamp};
 
-use crate::cloud::{CLUSTER, envelope};
+use crate::cloud::envelope;
 use crate::ports::Ports;
 use crate::referee::Referee;
 use crate::world::{STEP, World};
@@ -35,7 +35,7 @@ pub fn run(scenario: &Scenario, progress: impl Fn(SignedDuration)) -> Result<His
         play(scenario, &world, clock, progress).await;
         world.borrow_mut().faults = Faults::default();
         let ports = Ports::new(&world, clock);
-        dry_run(CLUSTER, &ports, &ports, Some(&ports), clock).await.map_err(|fault| fault.to_string())
+        ports.engine(Mode::Active).dry_run(&Default::default(), clock).await.map_err(|error| error.to_string())
     })?;
     let world = world.into_inner();
     Ok(History {
@@ -123,7 +123,7 @@ async fn invoke(
     loop {
         clock.sleep(delay).await;
         let ports = Ports::new(world, clock);
-        let engine = Engine { cluster_name: CLUSTER, mode, cluster: &ports, cloud: &ports, store: &ports };
+        let engine = ports.engine(mode);
         let invocation = Invocation { id: id.clone(), clock, deadline: clock.now() + TIMEOUT };
         let work = async {
             match &function {

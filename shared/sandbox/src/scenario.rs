@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
-use spotfall_inventory::kubernetes::{ClusterReader, Kind};
+use spotfall_inventory::kubernetes::{ClusterReader, Kind, apply_settings};
 use spotfall_model::{ClusterState, SignedDuration};
 
 use crate::Faults;
@@ -43,7 +43,7 @@ impl Default for Scenario {
     fn default() -> Self {
         Self {
             format: FORMAT,
-            title: String::new(),
+            title: "A simulation".to_owned(),
             seed: 0,
             duration: SignedDuration::from_mins(30),
             boot_time: SignedDuration::from_secs(45),
@@ -177,7 +177,8 @@ impl Scenario {
             &json!({ "metadata": { "name": "agent" }, "spec": { "template": { "spec": agent } } }).to_string(),
         );
         self.workloads.iter().for_each(|workload| workload.describe_to(&mut reader));
-        let state = reader.finish();
+        let mut state = reader.finish();
+        apply_settings(&mut state, &BTreeMap::new());
         state.warnings.first().cloned().map_or(Ok(state), Err)
     }
 }

@@ -15,5 +15,5 @@ mod volumes;
 
 pub use host::HostId;
 pub use placer::Placer;
-pub use profile::{Profile, daemon_runs_on};
+pub use profile::Profile;
 pub use simulation::Simulation;

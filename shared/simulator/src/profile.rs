@@ -10,8 +10,7 @@ pub struct Profile<'a> {
     forms: Vec<Form<'a>>,
     /// The least of each resource that any form has for other pods.
     pub(crate) room: Resources,
-    /// The taints of all forms.
-    pub(crate) taints: Vec<Taint>,
+    taints: Vec<Taint>,
     pub(crate) volume_limits: BTreeMap<String, u32>,
     /// The DaemonSet pods of all forms.
     pub(crate) daemons: Vec<&'a Arc<PodSpec>>,
@@ -85,6 +84,11 @@ impl<'a> Profile<'a> {
         &self.room
     }
 
+    /// The taints that any form has.
+    pub fn taints(&self) -> &[Taint] {
+        &self.taints
+    }
+
     /// Whether the pod's tolerations, node selector and node affinity allow every form.
     pub fn admits(&self, name: &str, pod: &PodSpec) -> bool {
         self.repelling_taint(pod).is_none() && self.suits(name, pod)
@@ -134,7 +138,7 @@ impl<'a> Profile<'a> {
 }
 
 /// Whether the DaemonSet controller would put this pod on such a node.
-pub fn daemon_runs_on(daemon: &PodSpec, shape: &NodeShape) -> bool {
+fn daemon_runs_on(daemon: &PodSpec, shape: &NodeShape) -> bool {
     selects(daemon, "", &shape.labels) && !shape.taints.iter().any(|taint| taint.repels(&daemon.tolerations))
 }
 

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use spotfall_model::Price;
 
@@ -10,7 +10,8 @@ use super::{TypeQuery, on_demand_price};
 use crate::FileError;
 
 /// Everything that was described of an AWS account. Maps are keyed by name or id.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Account {
     pub auto_scaling_groups: BTreeMap<String, AutoScalingGroup>,
     pub fleets: BTreeMap<String, Fleet>,

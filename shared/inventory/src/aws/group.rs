@@ -83,6 +83,9 @@ fn assemble(
             group.unlisted = status.fulfilled - group.live();
         }
     }
+    if declared.is_shadow {
+        group.fault = Some(GroupFault::Shadow);
+    }
     if group.fault.is_none() && !declared.errors.is_empty() {
         group.fault = Some(GroupFault::Unreadable { problem: declared.errors.join("; ") });
     }

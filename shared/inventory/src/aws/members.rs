@@ -22,6 +22,8 @@ impl Outline<'_> {
             .collect();
         for member in &mut members {
             member.price = account.price(&member.pool);
+            member.vcpus =
+                account.instance_types.get(&member.pool.instance_type).map_or(0, |it| it.v_cpu_info.default_v_cpus);
             if member.weight.is_zero() {
                 member.weight = self.member_weight(&member.pool, account, offerings);
             }

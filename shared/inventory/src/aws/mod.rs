@@ -21,4 +21,4 @@ pub use history::is_fleet_failure;
 pub use offerings::TypeQuery;
 pub use outline::Outline;
 pub use prices::on_demand_price;
-pub use tags::{is_managed, tag_names};
+pub use tags::{is_active, is_managed, tag_names};

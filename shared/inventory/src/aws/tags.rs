@@ -15,6 +15,7 @@ const NODE_TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template/";
 /// What a group's tags declare.
 #[derive(Default)]
 pub(super) struct Declared {
+    pub is_shadow: bool,
     pub min: Option<u32>,
     pub max: Option<u32>,
     pub priority: Option<i32>,
@@ -31,9 +32,10 @@ pub(super) struct Declared {
 
 type Setter = fn(&mut Declared, &str) -> Result<(), Expected>;
 
-const OWN_TAGS: [(&str, Setter); 9] = [
+const OWN_TAGS: [(&str, Setter); 10] = [
     ("spotfall/cluster", |_, _| Ok(())),
     ("spotfall/enabled", |_, text| flag(text).map(drop)),
+    ("spotfall/mode", |tags, text| is_shadow(text).map(|it| tags.is_shadow = it)),
     ("spotfall/min-size", |tags, text| whole(text).map(|it| tags.min = Some(it))),
     ("spotfall/max-size", |tags, text| whole(text).map(|it| tags.max = Some(it))),
     ("spotfall/priority", |tags, text| whole(text).map(|it| tags.priority = Some(it))),
@@ -58,6 +60,11 @@ pub fn is_managed(tags: &[Tag], cluster: &str) -> bool {
         && (has(&format!("{AUTOSCALER}{cluster}")) || has(&format!("kubernetes.io/cluster/{cluster}")));
     (tag(tags, "spotfall/cluster") == Some(cluster) || by_autoscaler_tags)
         && tag(tags, "spotfall/enabled").map(flag) != Some(Ok(false))
+}
+
+/// Whether Spotfall may act on the group's nodes: it is managed, and not in shadow.
+pub fn is_active(tags: &[Tag], cluster: &str) -> bool {
+    is_managed(tags, cluster) && !Declared::read(tags).is_shadow
 }
 
 impl Declared {
@@ -91,6 +98,14 @@ impl Declared {
             _ => {}
         }
         Ok(())
+    }
+}
+
+fn is_shadow(mode: &str) -> Result<bool, Expected> {
+    match mode.to_lowercase().as_str() {
+        "shadow" => Ok(true),
+        "active" => Ok(false),
+        _ => Err("shadow or active"),
     }
 }
 

@@ -14,7 +14,9 @@ mod storage;
 pub use marks::marks_patch;
 pub use node::read_node;
 pub use reader::ClusterReader;
-pub use settings::{PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, setting_names};
+pub use settings::{
+    AUTOSCALER_STATUS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, apply_settings, setting_names,
+};
 
 /// The kinds of object that Spotfall reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

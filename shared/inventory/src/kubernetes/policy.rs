@@ -1,12 +1,12 @@
-//! Small objects that set policy: disruption budgets, the VPC CNI's mode and group priorities.
+//! Small objects that set policy: disruption budgets, the VPC CNI's mode, and Cluster Autoscaler's ConfigMaps.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use spotfall_model::{Budget, VpcCni};
+use spotfall_model::{Budget, OtherAutoscaler, VpcCni};
 
-use super::meta::{Object, Selector};
+use super::meta::{Metadata, Object, Selector};
 use crate::{files, words};
 
 #[derive(Default, Deserialize)]
@@ -58,4 +58,18 @@ pub(super) fn priorities(yaml: &str) -> Result<Vec<(i32, String)>, String> {
         }
     }
     Ok(all)
+}
+
+/// Cluster Autoscaler rewrites its status on every scan. Up to 1.29 that is text with a `Name:` line
+/// for each group, and since then YAML with a `name:`.
+pub(super) fn autoscaler(metadata: &Metadata, data: &BTreeMap<String, String>) -> Option<OtherAutoscaler> {
+    // As Go prints a time: `2026-01-02 15:04:05.999999999 +0000 UTC`.
+    let updated: Vec<_> =
+        metadata.annotation("cluster-autoscaler.kubernetes.io/last-updated")?.split(' ').take(3).collect();
+    let seen = format!("{}T{}", updated.first()?, updated[1..].concat()).parse().ok()?;
+    let name = |line: &str| {
+        let (key, value) = line.trim_start_matches([' ', '-']).split_once(':')?;
+        key.eq_ignore_ascii_case("name").then(|| value.trim().trim_matches(['"', '\'']).to_owned())
+    };
+    Some(OtherAutoscaler { seen, groups: data.get("status")?.lines().filter_map(name).collect() })
 }

@@ -9,7 +9,9 @@ use spotfall_model::{ClusterState, Controller, Node, Pod, PodSpec};
 use super::meta::{Metadata, Object};
 use super::pod::{self, PodObject};
 use super::storage::{AttachmentSpec, CsiNodeSpec, Storage, StorageClass, VolumeSpec};
-use super::{Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, annotations, node, policy, settings};
+use super::{
+    AUTOSCALER_STATUS_CONFIG_MAP, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, annotations, node, policy,
+};
 
 /// Takes objects one at a time, in any order, and keeps only what the model holds. An object that
 /// is read twice counts once. One that cannot be read is reported and skipped.
@@ -72,6 +74,7 @@ impl ClusterReader {
             pods: self.pods.into_values().collect(),
             daemon_sets: self.daemon_sets.into_values().map(Arc::new).collect(),
             claims: self.storage.claims(),
+            storage_classes: self.storage.classes(),
             warnings: self.warnings.into_iter().collect(),
             ..self.state
         }
@@ -149,10 +152,9 @@ impl ClusterReader {
         let data: BTreeMap<_, _> = data.into_iter().map(|(key, value)| (key, text(value))).collect();
         let mut complaints = Vec::new();
         match (metadata.namespace(), metadata.name.as_str()) {
-            ("kube-system", SETTINGS_CONFIG_MAP) => {
-                let has_bad_value;
-                (complaints, has_bad_value) = settings::apply(&data, &mut self.state.settings);
-                self.state.incomplete |= has_bad_value;
+            ("kube-system", SETTINGS_CONFIG_MAP) => self.state.settings_data = data,
+            ("kube-system", AUTOSCALER_STATUS_CONFIG_MAP) => {
+                self.state.autoscaler = policy::autoscaler(&metadata, &data)
             }
             ("kube-system", PRIORITIES_CONFIG_MAP) => match data.get("priorities").map(|yaml| policy::priorities(yaml))
             {

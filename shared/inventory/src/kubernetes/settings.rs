@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Settings, SignedDuration};
+use spotfall_model::{ClusterState, Settings, SignedDuration};
 
 use crate::parse_duration as duration;
 use crate::words::{self, Expected, flag, fraction, list, percent, whole};
 
 pub const SETTINGS_CONFIG_MAP: &str = "spotfall";
+pub const AUTOSCALER_STATUS_CONFIG_MAP: &str = "cluster-autoscaler-status";
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 
 type Setter = fn(&mut Settings, &str) -> Result<(), Expected>;
@@ -19,6 +20,11 @@ macro_rules! settings {
 }
 
 settings! {
+    "paused" => paused: flag,
+    "max-nodes" => max_nodes: limit,
+    "max-vcpus" => max_vcpus: limit,
+    "max-on-demand-vcpus" => max_on_demand_vcpus: limit,
+    "max-launches-per-minute" => max_launches_per_minute: limit,
     "spot-patience" => spot_patience: pause,
     "on-demand-patience" => on_demand_patience: pause,
     "hold-off" => hold_off: pause,
@@ -69,19 +75,38 @@ fn pause(text: &str) -> Result<SignedDuration, Expected> {
     Some(duration(text)?).filter(|wait| wait.as_secs() >= 1).ok_or("a duration of at least 1s")
 }
 
-/// Applies every setting that can be read. Returns complaints about the others, and whether any
-/// of those was a bad value rather than an unknown name.
-pub(super) fn apply(data: &BTreeMap<String, String>, settings: &mut Settings) -> (Vec<String>, bool) {
-    let (mut complaints, mut has_bad_value) = (Vec::new(), false);
-    for (key, value) in data {
-        match SETTINGS.iter().find(|(name, _)| name == key).map(|(_, set)| set(settings, value)) {
-            Some(Ok(())) => {}
-            Some(Err(expected)) => {
-                complaints.push(words::complaint("setting", key, value, expected));
-                has_bad_value = true;
-            }
-            None => complaints.push(words::unknown("setting", key, setting_names())),
-        }
+fn limit(text: &str) -> Result<Option<u32>, Expected> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        Ok(None)
+    } else {
+        whole(text).map(Some).map_err(|_| "a whole number, or none")
     }
-    (complaints, has_bad_value)
+}
+
+/// Applies the ConfigMap's data to the cluster's settings. A value that cannot be read is reported,
+/// and its last good one stands in. Returns the values that are now in force.
+pub fn apply_settings(cluster: &mut ClusterState, last_good: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut in_force = BTreeMap::new();
+    for (key, value) in &cluster.settings_data {
+        let mut complain =
+            |complaint| cluster.warnings.push(format!("ConfigMap kube-system/{SETTINGS_CONFIG_MAP}: {complaint}"));
+        let Some((_, set)) = SETTINGS.iter().find(|(name, _)| name == key) else {
+            complain(words::unknown("setting", key, setting_names()));
+            continue;
+        };
+        let value = match set(&mut cluster.settings, value) {
+            Ok(()) => Some(value),
+            Err(expected) => {
+                let kept = last_good.get(key).filter(|good| set(&mut cluster.settings, good).is_ok());
+                let meanwhile = kept.map_or("its default holds, and no node is removed".to_owned(), |good| {
+                    format!("it stays {good:?}")
+                });
+                complain(format!("{}. Until then {meanwhile}", words::complaint("setting", key, value, expected)));
+                cluster.incomplete |= kept.is_none();
+                kept
+            }
+        };
+        in_force.extend(value.map(|value| (key.clone(), value.clone())));
+    }
+    in_force
 }

@@ -10,6 +10,7 @@ use spotfall_model::{
 use super::meta::{Metadata, Object};
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const MUST_BIND_FIRST: &str = "must be bound before its pod can be scheduled";
 const IN_TREE_EBS: &str = "kubernetes.io/aws-ebs";
 
 #[derive(Default)]
@@ -116,6 +117,19 @@ impl Storage {
         self.claims.iter().map(|claim| (claim.metadata.full_name(), self.claim(claim))).collect()
     }
 
+    /// A class that binds at once puts its volume in a zone that cannot be foretold, so it asks nothing.
+    pub(super) fn classes(&self) -> BTreeMap<String, Claim> {
+        let mut all = BTreeMap::new();
+        for (name, class) in &self.classes {
+            let claim = class.claim(String::new(), None).unwrap_or_default();
+            if class.metadata.annotation("storageclass.kubernetes.io/is-default-class") == Some("true") {
+                all.insert(String::new(), claim.clone());
+            }
+            all.insert(name.clone(), claim);
+        }
+        all
+    }
+
     /// Gives each node its attachment limits, and the volumes that are attached to it.
     pub(super) fn equip(&self, nodes: &mut BTreeMap<String, Node>) {
         for (name, node) in nodes.iter_mut() {
@@ -150,23 +164,29 @@ impl Storage {
             .metadata
             .annotation("volume.beta.kubernetes.io/storage-class")
             .unwrap_or(&claim.spec.storage_class_name);
-        let class = (self.classes.get(class_name).filter(|class| class.volume_binding_mode == "WaitForFirstConsumer"))
-            .ok_or("must be bound before its pod can be scheduled")?;
-        let driver = match class.provisioner.as_str() {
+        let class = self.classes.get(class_name).ok_or(MUST_BIND_FIRST)?;
+        class.claim(claim.metadata.full_name(), claim.metadata.annotation(SELECTED_NODE))
+    }
+}
+
+impl StorageClass {
+    fn claim(&self, volume: String, selected_node: Option<&str>) -> Result<Claim, &'static str> {
+        let driver = match self.provisioner.as_str() {
+            _ if self.volume_binding_mode != "WaitForFirstConsumer" => return Err(MUST_BIND_FIRST),
             "kubernetes.io/no-provisioner" => {
                 return Err("waits for a volume made by hand, which Spotfall does not model");
             }
             IN_TREE_EBS => EBS_DRIVER,
             driver => driver,
         };
-        let mut terms: Vec<_> = class.allowed_topologies.iter().map(Topology::term).collect();
-        if let Some(node) = claim.metadata.annotation(SELECTED_NODE) {
+        let mut terms: Vec<_> = self.allowed_topologies.iter().map(Topology::term).collect();
+        if let Some(node) = selected_node {
             terms.resize_with(terms.len().max(1), NodeSelectorTerm::default);
             terms.iter_mut().for_each(|term| term.match_fields.push(Requirement::equals("metadata.name", node)));
         }
         Ok(Claim {
             reach: (!terms.is_empty()).then_some(NodeSelector { terms }),
-            attachment: Some(Attachment { driver: driver.to_owned(), volume: claim.metadata.full_name() }),
+            attachment: Some(Attachment { driver: driver.to_owned(), volume }),
             ..Claim::default()
         })
     }

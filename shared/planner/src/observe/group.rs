@@ -51,11 +51,17 @@ impl GroupView {
         }
         for (id, launched) in &memory.launched {
             if self.members.iter().all(|member| member.id != *id) {
+                let vcpus = self
+                    .offerings
+                    .iter()
+                    .find(|it| it.instance_type == launched.pool.instance_type)
+                    .map_or(0, |it| it.vcpus);
                 let (pool, weight) = (launched.pool.clone(), self.weight_of(&launched.pool.instance_type));
                 self.members.push(Member {
                     id: id.clone(),
                     pool,
                     weight,
+                    vcpus,
                     state: MemberState::Pending,
                     ..Member::default()
                 });
@@ -102,5 +108,11 @@ impl Deref for GroupView {
 impl DerefMut for GroupView {
     fn deref_mut(&mut self) -> &mut Group {
         &mut self.group
+    }
+}
+
+impl From<GroupView> for Group {
+    fn from(view: GroupView) -> Self {
+        view.group
     }
 }

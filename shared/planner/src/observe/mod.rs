@@ -16,6 +16,7 @@ use spotfall_model::{
 };
 
 use crate::hold_offs::{hold_off, is_forgotten};
+use crate::{Mode, coexistence};
 
 /// How long past its deadline a forced removal is still expected to happen.
 pub(crate) const OVERDUE: SignedDuration = SignedDuration::from_mins(10);
@@ -23,6 +24,7 @@ pub(crate) const OVERDUE: SignedDuration = SignedDuration::from_mins(10);
 pub(crate) struct Scene<'a> {
     pub cluster: &'a ClusterState,
     pub settings: &'a Settings,
+    pub mode: Mode,
     pub now: Timestamp,
     pub groups: &'a [GroupView],
     pub nodes: Vec<NodeView<'a>>,
@@ -31,10 +33,16 @@ pub(crate) struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub(crate) fn new(snapshot: &'a Snapshot, groups: &'a [GroupView], memory: &mut Memory, now: Timestamp) -> Self {
+    pub(crate) fn new(
+        snapshot: &'a Snapshot,
+        groups: &'a [GroupView],
+        memory: &mut Memory,
+        mode: Mode,
+        now: Timestamp,
+    ) -> Self {
         let cluster = &snapshot.cluster;
         let mut scene =
-            Self { cluster, settings: &cluster.settings, now, groups, nodes: Vec::new(), newcomers: Vec::new() };
+            Self { cluster, settings: &cluster.settings, mode, now, groups, nodes: Vec::new(), newcomers: Vec::new() };
         (scene.nodes, scene.newcomers) = node::survey(&scene, memory);
         scene
     }
@@ -45,7 +53,7 @@ impl<'a> Scene<'a> {
 }
 
 /// Brings memory up to date with the snapshot, and gives each group as it is believed to be.
-pub(crate) fn groups(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -> Vec<GroupView> {
+pub(crate) fn groups(snapshot: &Snapshot, memory: &mut Memory, mode: Mode, now: Timestamp) -> Vec<GroupView> {
     let settings = &snapshot.cluster.settings;
     expire(snapshot, memory, now);
     note_notices(snapshot, memory, now);
@@ -55,6 +63,7 @@ pub(crate) fn groups(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) -
     for group in &snapshot.groups {
         let remembered = memory.groups.entry(group.name.clone()).or_default();
         let mut view = GroupView::new(group, remembered, settings, now);
+        view.fault = coexistence::fault(&view, &snapshot.cluster, mode, now);
         shapes::learn(&view, &nodes, &mut remembered.shapes, settings, now);
         shapes::apply(&mut view, &remembered.shapes, settings);
         group::note_boots(&view, &nodes, remembered, settings, now);
@@ -69,6 +78,7 @@ fn expire(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) {
     memory.groups.retain(|name, _| snapshot.groups.iter().any(|group| group.name == *name));
     memory.hold_offs.retain(|hold_off| !is_forgotten(&hold_off.backoff, settings, now));
     memory.undone.retain(|_, backoff| !is_forgotten(backoff, settings, now));
+    memory.recent_launches.retain(|(at, _)| now < after(*at, SignedDuration::from_mins(1)));
     memory.failed_returns.take_if(|backoff| is_forgotten(backoff, settings, now));
     // Gone before an overdue removal is undone, or the notice would begin it again.
     memory.notices.retain(|_, notice| now < after(notice.deadline, OVERDUE));

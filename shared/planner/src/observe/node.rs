@@ -174,6 +174,9 @@ fn check_boot(scene: &Scene, (group, member): (usize, &Member), problem: &str, m
 /// The removal that is under way on the node, or the forced one that must begin.
 fn removal(scene: &Scene, node: &Node, home: Option<(usize, &Member)>, notice: Option<&Notice>) -> Option<Removal> {
     let stored = node.marks.removal;
+    if home.is_some_and(|(group, _)| scene.groups[group].is_others()) {
+        return stored;
+    }
     let forced = match (notice, home.map(|(group, member)| (member.state, scene.groups[group].hooks.is_empty()))) {
         (Some(notice), _) if notice.kind == NoticeKind::Interruption => Some((Cause::Interruption, notice.deadline)),
         (_, Some((MemberState::AwaitingHook, false))) => {

@@ -27,6 +27,11 @@ pub(super) fn reconcile(
     let Some(remembered) = memory.groups.get_mut(&group.name) else { return };
     match_gap(group, remembered, now);
     if group.fault.is_some() {
+        // Another tool's order is supply until its deadline too, but its failure is not ours to act on.
+        remembered
+            .orders
+            .iter_mut()
+            .for_each(|order| order.lapsed |= group.is_others() && now >= order_deadline(order, settings));
         return;
     }
     for order in remembered.orders.iter_mut().filter(|order| !order.lapsed) {

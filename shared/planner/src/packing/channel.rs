@@ -24,6 +24,7 @@ pub(crate) struct Channel<'a> {
     pub(super) purse: usize,
     pub(super) offerings: Rc<[&'a Offering]>,
     pub(super) profile: Rc<Profile<'a>>,
+    pub(super) is_ordered_in_rounds: bool,
     /// What room for one smallest node costs, on average.
     pub(super) price: Price,
     /// Why nothing can be ordered through it now.
@@ -78,7 +79,9 @@ impl<'a> Channels<'a> {
     }
 
     fn add_ordered(&mut self, routes: &[Channel<'a>], memory: &GroupMemory) {
-        let Some(first) = routes.first().filter(|route| route.group.fault.is_none()) else { return };
+        let Some(first) = routes.first().filter(|route| route.group.fault.is_none() || route.group.is_others()) else {
+            return;
+        };
         let open = memory.orders.iter().filter(|order| !order.lapsed && order.market == first.market);
         let open: Units = open.map(|order| order.units).sum();
         if !open.is_zero() {
@@ -143,6 +146,7 @@ fn routes<'a>(scene: &Scene<'a>, group: &'a GroupView, market: Market) -> Vec<Ch
                 &daemon_sets,
             )),
             price: Price((total / offerings.len() as u64).max(1)),
+            is_ordered_in_rounds: Offering::vary_widely(offerings.iter().copied()),
             closed: None,
             discouraged: None,
             population: zone

@@ -47,7 +47,7 @@ impl Lot {
         let (bins, least) = (self.bins as u64, u64::from(channel.least_weight().0));
 
         let mut units = yields.iter().map(|(weight, held)| (bins * weight).div_ceil(*held)).max().unwrap_or(0);
-        if varies_widely(channel) {
+        if channel.is_ordered_in_rounds {
             // At most twice the demand, should AWS deliver only the most generous offering.
             let rooms = channel.offerings.iter().zip(channel.profile.rooms());
             let generous = rooms.map(|(offering, room)| {
@@ -66,14 +66,4 @@ pub(super) fn wants_own_node(pod: &PodSpec) -> bool {
     let keys =
         pod.anti_affinity.iter().map(|term| &term.topology_key).chain(pod.spread.iter().map(|it| &it.topology_key));
     !pod.host_ports.is_empty() || keys.into_iter().any(|key| !labels::is_zonal(key))
-}
-
-/// Whether one unit can bring more than twice the vCPUs or memory of another.
-fn varies_widely(channel: &Channel) -> bool {
-    let spread = |amount: fn(&spotfall_model::Offering) -> u32| {
-        let per_unit =
-            channel.offerings.iter().map(|offering| f64::from(amount(offering)) / f64::from(offering.weight.0));
-        per_unit.clone().fold(0.0, f64::max) / per_unit.fold(f64::INFINITY, f64::min)
-    };
-    spread(|offering| offering.vcpus) > 2.0 || spread(|offering| offering.memory_mib) > 2.0
 }

@@ -2,6 +2,7 @@
 
 mod channel;
 mod choice;
+mod limits;
 mod lot;
 mod packer;
 mod stock;

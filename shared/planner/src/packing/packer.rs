@@ -1,8 +1,9 @@
 use std::rc::Rc;
 
-use spotfall_model::{Pod, Price, Units, Unplaced};
+use spotfall_model::{Memory, Pod, Price, Units, Unplaced};
 use spotfall_simulator::Simulation;
 
+use super::limits::Footprint;
 use super::lot::Lot;
 use super::stock::Stock;
 use super::turn::Turn;
@@ -18,12 +19,16 @@ pub(crate) struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    pub(crate) fn new(scene: &'a Scene<'a>, channels: &'a Channels<'a>) -> Self {
+    pub(crate) fn new(scene: &'a Scene<'a>, channels: &'a Channels<'a>, memory: &Memory) -> Self {
+        let settings = scene.settings;
+        let limits =
+            [settings.max_nodes, settings.max_vcpus, settings.max_on_demand_vcpus, settings.max_launches_per_minute];
+        let footprint = limits.iter().any(Option::is_some).then(|| Footprint::of_cluster(scene, memory));
         let (simulation, slots) = supply::simulate(scene);
         let lots = vec![Lot::default(); channels.all.len()];
         Self {
             simulation,
-            stock: Stock { scene, channels: &channels.all, lots, purses: channels.purses.clone(), slots },
+            stock: Stock { scene, channels: &channels.all, lots, purses: channels.purses.clone(), footprint, slots },
         }
     }
 

@@ -1,6 +1,7 @@
 use spotfall_model::{Obstacle, Resources, Units};
 
 use super::Channel;
+use super::limits::Footprint;
 use super::lot::Lot;
 use super::supply::Slot;
 use crate::demand::Batch;
@@ -15,26 +16,48 @@ pub(super) struct Stock<'a> {
     pub lots: Vec<Lot>,
     /// What is left of each budget.
     pub purses: Vec<Units>,
+    /// The cluster with every planned order, if there is a limit to hold it to.
+    pub footprint: Option<Footprint>,
     pub slots: Vec<Slot<'a>>,
 }
 
 impl Stock<'_> {
-    /// The lot with one more pod in a bin that has `free` left, if the purse allows it.
-    pub(super) fn resized(&self, index: usize, batch: &Batch, free: &Resources, opens_bin: bool) -> Option<Lot> {
+    /// The lot with one more pod in a bin that has `free` left, if its purse and the limits allow it.
+    pub(super) fn resized(
+        &self,
+        index: usize,
+        batch: &Batch,
+        free: &Resources,
+        opens_bin: bool,
+    ) -> Result<Lot, Obstacle> {
         let (channel, lot) = (&self.channels[index], &self.lots[index]);
         let mut load = channel.profile.room().clone();
         load -= free;
         load += &batch.spec.requests;
-        Some(lot.with_pod(channel, batch.spec, &load, opens_bin))
-            .filter(|grown| grown.units <= lot.units + self.purses[channel.purse])
+        let grown = lot.with_pod(channel, batch.spec, &load, opens_bin);
+        if grown.units > lot.units + self.purses[channel.purse] {
+            return Err(Obstacle::AtMaximum { max: channel.group.max });
+        }
+        if let Some((after, before)) = self.footprint_with(index, &grown).zip(self.footprint) {
+            after.check_growth(before, self.scene.settings)?;
+        }
+        Ok(grown)
     }
 
     pub(super) fn grow(&mut self, index: usize, batch: &Batch, free: &Resources, opens_bin: bool) -> bool {
-        let Some(grown) = self.resized(index, batch, free, opens_bin) else { return false };
+        let Ok(grown) = self.resized(index, batch, free, opens_bin) else { return false };
+        self.footprint = self.footprint_with(index, &grown);
         let purse = &mut self.purses[self.channels[index].purse];
         *purse = *purse + self.lots[index].units - grown.units;
         self.lots[index] = grown;
         true
+    }
+
+    /// What is ordered already is in the footprint from the start.
+    fn footprint_with(&self, index: usize, grown: &Lot) -> Option<Footprint> {
+        let (channel, now) = (&self.channels[index], self.footprint?);
+        let of = |lot: &Lot| Footprint::of_order(channel.offerings.iter().copied(), lot.units);
+        Some(if channel.is_ordered() { now } else { now - of(&self.lots[index]) + of(grown) })
     }
 
     pub(super) fn check_zone(&self, index: usize, batch: &Batch) -> Result<(), Obstacle> {

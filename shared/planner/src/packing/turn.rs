@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use spotfall_model::{Explained, GroupObstacle, Market, Misfit, Obstacle, Pod, Unplaced};
+use spotfall_model::{Explained, GroupObstacle, Market, Misfit, Obstacle, Pod, Unplaced, after};
 use spotfall_simulator::Placer;
 
 use super::channel::Source;
@@ -11,6 +11,7 @@ use super::supply::Slot;
 use super::tiers::{Tier, tiers};
 use super::{Berth, Channel, Placement};
 use crate::demand::{Appetite, Batch, Errand};
+use crate::{Mode, coexistence};
 
 /// One batch's turn at the stock.
 pub(super) struct Turn<'t, 'b, 'a> {
@@ -129,6 +130,9 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
                     scheduler,
                 });
             }
+            if let Some(deference) = self.deference() {
+                return Err(deference);
+            }
             self.passed_over();
         }
         let berth = Berth::Lot { lot, bin: self.stock.lots[lot].bins };
@@ -145,6 +149,25 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
         Ok(berth)
     }
 
+    /// Cluster Autoscaler buys for any pod that fits one of its groups, so it gets until the
+    /// fail-over deadline. A group of its that is not tagged for Spotfall is known only by name.
+    fn deference(&mut self) -> Option<Unplaced> {
+        let (scene, channels) = (self.stock.scene, self.stock.channels);
+        let oldest = self.batch.pods.iter().map(|pod| pod.created).min()?;
+        let until = after(oldest, scene.settings.spot_patience);
+        if scene.mode == Mode::Shadow || self.batch.errand != Errand::Pending || scene.now >= until {
+            return None;
+        }
+        let group = coexistence::theirs(scene.cluster, scene.now).iter().find(|name| {
+            let mut own = (0..channels.len()).filter(|index| channels[*index].group.name == **name).peekable();
+            own.peek().is_none()
+                || own.any(|index| {
+                    channels[index].group.size() < channels[index].group.max && self.check_fit(index).is_ok()
+                })
+        })?;
+        Some(Unplaced::LeftToAutoscaler { group: group.clone(), until })
+    }
+
     /// Whether the next pod can have a new node from this channel.
     fn verdict(&mut self, index: usize, despite_advice: bool) -> Result<(), Obstacle> {
         let channel = &self.stock.channels[index];
@@ -159,13 +182,13 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
             {
                 return Err(obstacle.clone());
             }
+            if self.stock.scene.settings.paused && self.batch.errand != Errand::Rescue {
+                return Err(Obstacle::Paused);
+            }
             self.check_market(channel)?;
             self.stock.check_zone(index, self.batch)?;
         }
-        self.stock
-            .resized(index, self.batch, channel.profile.room(), true)
-            .map(drop)
-            .ok_or(Obstacle::AtMaximum { max: channel.group.max })
+        self.stock.resized(index, self.batch, channel.profile.room(), true).map(drop)
     }
 
     fn check_fit(&mut self, index: usize) -> Result<(), Misfit> {

@@ -17,6 +17,9 @@ pub(super) fn plan(scene: &Scene, drained: &[&NodeView], is_halted: bool, memory
 
     for (index, group) in scene.groups.iter().enumerate() {
         let members: Vec<_> = ending.iter().filter(|(home, _)| *home == index).map(|(_, member)| *member).collect();
+        if group.is_others() {
+            continue;
+        }
         tend_hooks(scene, group, &members, can_tell, memory, draft);
         let live: Vec<_> = members.into_iter().filter(|member| member.is_live()).collect();
         if !live.is_empty() && draft.may_resize(group) {

@@ -1,0 +1,127 @@
+use std::borrow::Cow;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use spotfall_model::{CPU, EPHEMERAL_STORAGE, Group, Labels, MEMORY, Plan, labels, show_amount};
+use spotfall_simulator::Profile;
+
+use super::plan::outcome_lines;
+use crate::output::{Format, Page, print_json};
+use crate::source::{Source, View};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[arg(value_name = "pod/NAME|node/NAME|group/NAME")]
+    subject: String,
+    /// The pod's namespace. Without it, the pod's name must be unique
+    #[arg(long, short, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    source: Source,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    subject: String,
+    explanation: Vec<String>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let (kind, name) = arguments.subject.split_once('/').unwrap_or_default();
+    let explain: fn(&str, Option<&str>, &View) -> anyhow::Result<Vec<String>> = match kind {
+        "pod" | "pods" | "po" => pod,
+        "node" | "nodes" | "no" => |name, _, view| node(name, &view.decide().plan),
+        "group" | "groups" => |name, _, view| group(name, view),
+        _ => bail!("cannot explain {:?}; write pod/NAME, node/NAME or group/NAME", arguments.subject),
+    };
+    let explanation = explain(name, arguments.namespace.as_deref(), &arguments.source.view()?)?;
+    if arguments.output == Format::Json {
+        return print_json(&Explanation { subject: arguments.subject.clone(), explanation });
+    }
+    let mut page = Page::default();
+    page.table([&arguments.subject], explanation.into_iter().map(|line| [line]));
+    page.print()
+}
+
+fn pod(name: &str, namespace: Option<&str>, view: &View) -> anyhow::Result<Vec<String>> {
+    let named = view
+        .snapshot
+        .cluster
+        .pods
+        .iter()
+        .filter(|pod| pod.name == name && namespace.is_none_or(|it| pod.spec.namespace == it));
+    let pod = match named.collect::<Vec<_>>()[..] {
+        [pod] => pod,
+        [] => bail!("there is no unfinished pod {name}; check its name and namespace"),
+        _ => bail!("several namespaces have a pod {name}; choose one with --namespace"),
+    };
+    let plan = view.decide().plan;
+    let planned = plan.pods.iter().find(|planned| planned.pods.contains(&pod.into()));
+    let mut lines = vec![pod.node.as_ref().map_or("is pending".to_owned(), |node| format!("is on {node}"))];
+    lines.extend(pod.unschedulable.iter().map(|message| format!("the scheduler says: {message}")));
+    match planned {
+        Some(planned) => lines.extend(outcome_lines(&planned.outcome.0)),
+        None => lines.push("needs no new node".to_owned()),
+    }
+    Ok(lines)
+}
+
+fn node(name: &str, plan: &Plan) -> anyhow::Result<Vec<String>> {
+    let node = plan
+        .nodes
+        .iter()
+        .find(|node| node.name == name)
+        .with_context(|| format!("there is no node {name}; check `kubectl get nodes`"))?;
+    Ok(node.group.iter().map(|group| format!("is in {group}")).chain([node.fate.0.to_string()]).collect())
+}
+
+fn group(name: &str, view: &View) -> anyhow::Result<Vec<String>> {
+    let groups = view.decide().groups;
+    let group = groups
+        .iter()
+        .find(|group| group.name == name)
+        .with_context(|| format!("no managed group is named {name}; `spotfall status` lists them"))?;
+    let mut lines = vec![format!(
+        "has {} of {} units, within {} to {}, at priority {}",
+        group.live(),
+        group.target,
+        group.min,
+        group.max,
+        group.priority
+    )];
+    lines.extend(group.fault.iter().map(|fault| format!("cannot grow: {fault}")));
+    if !group.offerings.is_empty() {
+        lines.extend(promise(group, view));
+    }
+    Ok(lines)
+}
+
+/// What a pod can count on, whichever offering AWS picks.
+fn promise(group: &Group, view: &View) -> Vec<String> {
+    let daemon_sets: Vec<_> = view.snapshot.cluster.daemon_sets.iter().collect();
+    let profile = Profile::new(group.offerings.iter().map(|offering| Cow::Borrowed(&offering.shape)), &daemon_sets);
+    let room = profile
+        .room()
+        .iter()
+        .map(|(name, amount)| format!("{} {}", show_amount(name, amount), if name == CPU { "CPU" } else { name }));
+    let mut common: Labels = group.offerings[0].shape.labels.clone();
+    common.retain(|key, value| {
+        key != labels::HOSTNAME
+            && !key.contains("beta.")
+            && group.offerings.iter().all(|offering| offering.shape.labels.get(key) == Some(value))
+    });
+
+    let mut lines = vec![format!("promises each new node, after DaemonSets: {}", room.collect::<Vec<_>>().join(", "))];
+    lines.extend(common.iter().map(|(key, value)| format!("label {key}={value}")));
+    lines.extend(profile.taints().iter().map(|taint| format!("taint {taint}")));
+    lines.extend(group.offerings.iter().map(|it| {
+        let [cpu, memory, disk] =
+            [CPU, MEMORY, EPHEMERAL_STORAGE].map(|name| show_amount(name, it.shape.allocatable.get(name)));
+        let (kind, price) = (format!("{} {} in {}", it.market, it.instance_type, it.zone), it.price.dollars());
+        format!("may launch {kind}: weight {}, {cpu} CPU, {memory} memory, {disk} disk, ${price:.3} an hour", it.weight)
+    }));
+    lines
+}

@@ -1,0 +1,200 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde_json::{Value, json};
+use spotfall_inventory::documents;
+use spotfall_inventory::kubernetes::apply_settings;
+use spotfall_model::{ClusterState, shell_quoted};
+
+use crate::output::{Format, print, print_json, printable};
+use crate::source;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Cluster Autoscaler's Deployment, as JSON or YAML; - is standard input
+    #[arg(required_unless_present = "flags")]
+    file: Option<PathBuf>,
+    /// Or its flags, after --
+    #[arg(last = true)]
+    flags: Vec<String>,
+    /// The cluster's name, for the tags
+    #[arg(long, env = "SPOTFALL_CLUSTER", value_name = "NAME", default_value = "CLUSTER")]
+    cluster: String,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+}
+
+/// Cluster Autoscaler's flags, and the settings that mean the same.
+const SETTINGS: [(&str, &str); 18] = [
+    ("expendable-pods-priority-cutoff", "expendable-priority-cutoff"),
+    ("ignore-daemonsets-utilization", "ignore-daemonsets-utilization"),
+    ("initial-node-group-backoff-duration", "hold-off"),
+    ("max-node-group-backoff-duration", "max-hold-off"),
+    ("max-node-provision-time", "boot-timeout"),
+    ("max-nodes-total", "max-nodes"),
+    ("max-total-unready-percentage", "max-unready-percent"),
+    ("node-delete-delay-after-taint", "settle-time"),
+    ("ok-total-unready-count", "ok-unready-count"),
+    ("blocking-system-pod-distruption-timeout", "system-pod-timeout"),
+    ("scale-down-enabled", "scale-down"),
+    ("scale-down-gpu-utilization-threshold", "scale-down-gpu-utilization-threshold"),
+    ("scale-down-unneeded-time", "scale-down-unneeded-time"),
+    ("scale-down-unready-time", "scale-down-unready-time"),
+    ("scale-down-utilization-threshold", "scale-down-utilization-threshold"),
+    ("skip-nodes-with-custom-controller-pods", "skip-nodes-with-custom-controller-pods"),
+    ("skip-nodes-with-local-storage", "skip-nodes-with-local-storage"),
+    ("skip-nodes-with-system-pods", "skip-nodes-with-system-pods"),
+];
+
+/// Flags about Cluster Autoscaler's own process, or for what Spotfall always does.
+const NEEDLESS: &str = "v stderrthreshold logtostderr logging-format cloud-provider address namespace kubeconfig leader-elect \
+    write-status-configmap status-config-map-name scan-interval balance-similar-node-groups balancing-ignore-label balancing-label \
+    aws-use-static-instance-list cordon-node-before-terminating profiling";
+
+#[derive(Default, Serialize)]
+struct Migration {
+    settings: BTreeMap<String, String>,
+    /// Commands that tag the groups.
+    tags: Vec<String>,
+    not_needed: Vec<String>,
+    /// By flag: what Spotfall does instead.
+    not_honoured: BTreeMap<String, String>,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let mut words = arguments.flags.clone();
+    if let Some(path) = &arguments.file {
+        let found =
+            documents(&source::read(path)?).with_context(|| path.display().to_string())?.iter().find_map(command_line);
+        words.extend(
+            found.with_context(|| format!("{} holds no container that runs cluster-autoscaler", path.display()))?,
+        );
+    }
+    let mut migration = Migration::default();
+    flags(&words).into_iter().for_each(|(name, value)| migration.add(&name, &value, &arguments.cluster));
+
+    let mut trial = ClusterState { settings_data: migration.settings.clone(), ..ClusterState::default() };
+    apply_settings(&mut trial, &BTreeMap::new());
+    if let Some(problem) = trial.warnings.first() {
+        bail!("a flag's value does not carry over: {}", problem.split(". Until").next().unwrap_or_default());
+    }
+    if arguments.output == Format::Json { print_json(&migration) } else { print(&migration.manifest()) }
+}
+
+fn command_line(object: &Value) -> Option<Vec<String>> {
+    let words = |container: &Value| -> Vec<String> {
+        let listed = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+        listed
+            .filter_map(Value::as_str)
+            .flat_map(str::split_whitespace)
+            .filter(|word| *word != "\\")
+            .map(str::to_owned)
+            .collect()
+    };
+    let is_autoscaler = |container: &&Value| {
+        ["name", "image", "command"].iter().any(|field| container[field].to_string().contains("autoscaler"))
+    };
+    let own = object["spec"]["template"]["spec"]["containers"]
+        .as_array()
+        .and_then(|containers| containers.iter().find(is_autoscaler));
+    own.map(words).or_else(|| object["items"].as_array()?.iter().find_map(command_line))
+}
+
+/// `--name=value`, `--name value`, or `--name` alone for true.
+fn flags(words: &[String]) -> Vec<(String, String)> {
+    let is_flag = |word: &str| {
+        word.strip_prefix('-').is_some_and(|rest| !rest.starts_with(|letter: char| letter.is_ascii_digit()))
+    };
+    let (mut words, mut flags) = (words.iter().peekable(), Vec::new());
+    while let Some(word) = words.find(|word| is_flag(word)) {
+        let flag = word.trim_start_matches('-');
+        let (name, value) = flag
+            .split_once('=')
+            .unwrap_or_else(|| (flag, words.next_if(|next| !is_flag(next)).map_or("true", String::as_str)));
+        flags.push((name.replace('_', "-"), value.trim_matches(['"', '\'']).to_owned()));
+    }
+    flags
+}
+
+impl Migration {
+    fn add(&mut self, name: &str, value: &str, cluster: &str) {
+        let flag = format!("--{name}={value}");
+        let instead = match (name, SETTINGS.iter().find(|(known, _)| *known == name)) {
+            ("max-nodes-total", _) if value == "0" => return self.not_needed.push(flag),
+            // Cluster Autoscaler gives empty nodes the same time as underused ones.
+            ("scale-down-unneeded-time", _) => return self.set(&["scale-down-empty-time", name], value),
+            (_, Some((_, setting))) => return self.set(&[setting], value),
+            ("startup-taint" | "ignore-taint", _) => {
+                let all = self
+                    .settings
+                    .get("startup-taints")
+                    .map_or(value.to_owned(), |earlier| format!("{earlier},{value}"));
+                return self.set(&["startup-taints"], &all);
+            }
+            ("cores-total", _) => {
+                let (least, most) = value.split_once(':').unwrap_or(("0", value));
+                self.set(&["max-vcpus"], most);
+                if least == "0" {
+                    return;
+                }
+                "the maximum carries over; for a minimum, use the groups' own"
+            }
+            ("nodes", _) => {
+                let group = value.splitn(3, ':').last().unwrap_or_default();
+                let tag = json!([{ "ResourceId": group, "ResourceType": "auto-scaling-group", "Key": "spotfall/cluster", "Value": cluster, "PropagateAtLaunch": false }]);
+                self.tags
+                    .push(format!("aws autoscaling create-or-update-tags --tags {}", shell_quoted(&tag.to_string())));
+                "the group's own minimum and maximum size hold, so set these on it"
+            }
+            ("node-group-auto-discovery", _) if is_conventional(value) => return self.not_needed.push(flag),
+            ("node-group-auto-discovery", _) => "tag these groups spotfall/cluster=<cluster name>",
+            ("expander", _) if value == "priority" => return self.not_needed.push(flag),
+            ("expander", _) => "groups are chosen by priority, from the same ConfigMap, then spot first, then by cost",
+            ("max-graceful-termination-sec", _) => "every pod gets its own grace period",
+            ("max-empty-bulk-delete" | "max-scale-down-parallelism" | "max-drain-parallelism", _) => {
+                "see the setting disruption-percent"
+            }
+            ("new-pod-scale-up-delay", _) => "annotate the pods cluster-autoscaler.kubernetes.io/pod-scale-up-delay",
+            _ if name.starts_with("scale-down-delay") => "each node has its own clock, and a scale-up does not stop it",
+            _ if NEEDLESS.split_whitespace().any(|known| known == name) || name.starts_with("leader-elect") => {
+                return self.not_needed.push(flag);
+            }
+            _ => "Spotfall has nothing like it",
+        };
+        self.not_honoured.insert(flag, instead.to_owned());
+    }
+
+    fn set(&mut self, settings: &[&str], value: &str) {
+        self.settings.extend(settings.iter().map(|setting| ((*setting).to_owned(), value.to_owned())));
+    }
+
+    /// A ConfigMap that can be applied as it is, with all else in comments.
+    fn manifest(&self) -> String {
+        let not_honoured: Vec<_> =
+            self.not_honoured.iter().map(|(flag, instead)| format!("{flag}: {instead}")).collect();
+        let mut lines = Vec::new();
+        for (title, notes) in
+            [("Tag the groups:", &self.tags), ("Not honoured:", &not_honoured), ("Not needed:", &self.not_needed)]
+        {
+            lines.extend(notes.first().map(|_| format!("# {title}")));
+            lines.extend(notes.iter().map(|note| format!("#   {}", printable(note))));
+        }
+        lines.push(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: spotfall, namespace: kube-system}\ndata:".to_owned(),
+        );
+        lines.extend(self.settings.iter().map(|(name, value)| format!("  {name}: {}", json!(printable(value)))));
+        lines.join("\n")
+    }
+}
+
+/// Whether discovery is by the `enabled` tag and one for the cluster, as Spotfall's own is.
+fn is_conventional(discovery: &str) -> bool {
+    let keys = discovery.trim_start_matches("asg:tag=").split(',').filter_map(|tag| tag.split('=').next());
+    let (enabled, others): (Vec<_>, Vec<_>) = keys.partition(|key| *key == "k8s.io/cluster-autoscaler/enabled");
+    let names_cluster =
+        |key: &str| key.starts_with("k8s.io/cluster-autoscaler/") || key.starts_with("kubernetes.io/cluster/");
+    enabled.len() == 1 && matches!(others[..], [key] if names_cluster(key))
+}

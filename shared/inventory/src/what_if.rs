@@ -1,0 +1,118 @@
+//! Changes to a snapshot, to see what Spotfall would do about them.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use spotfall_model::{Controller, Market, Price, Snapshot};
+
+use crate::kubernetes::{ClusterReader, Kind};
+
+const MOST_REPLICAS: u64 = 150_000;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WhatIf {
+    /// Deployments, StatefulSets, Jobs and Pods that have not been applied. Other kinds are passed over.
+    pub add: Vec<Value>,
+    /// `spot`, a group or a zone: its nodes are lost, and it launches no more.
+    pub without: Vec<String>,
+}
+
+impl WhatIf {
+    /// Returns the hourly cost of the nodes that were taken away.
+    pub fn apply(&self, snapshot: &mut Snapshot) -> Result<Price, String> {
+        let (mut reader, mut workloads) = (ClusterReader::default(), 0);
+        for object in self
+            .add
+            .iter()
+            .flat_map(|object| object["items"].as_array().map_or(std::slice::from_ref(object), Vec::as_slice))
+        {
+            workloads += usize::from(add(object, &mut reader, snapshot)?);
+        }
+        let added = reader.finish();
+        if let Some(problem) = added.warnings.into_iter().next() {
+            return Err(problem);
+        }
+        if workloads == 0 && !self.add.is_empty() {
+            return Err("nothing to add is a Deployment, StatefulSet, Job or Pod".to_owned());
+        }
+        snapshot.cluster.pods.extend(added.pods);
+        self.without.iter().try_fold(Price::default(), |total, name| Ok(Price(total.0 + take_away(name, snapshot)?.0)))
+    }
+}
+
+fn add(object: &Value, reader: &mut ClusterReader, snapshot: &mut Snapshot) -> Result<bool, String> {
+    let (spec, kind) = (&object["spec"], object["kind"].as_str().unwrap_or_default());
+    let (template, count) = match kind {
+        "Pod" => (object, &Value::Null),
+        "Deployment" | "StatefulSet" => (&spec["template"], &spec["replicas"]),
+        "Job" => (&spec["template"], &spec["parallelism"]),
+        _ => return Ok(false),
+    };
+    let (name, namespace) = (
+        object["metadata"]["name"].as_str().unwrap_or("new"),
+        object["metadata"]["namespace"].as_str().unwrap_or("default"),
+    );
+    let count = if count.is_null() { Some(1) } else { count.as_u64().filter(|count| *count <= MOST_REPLICAS) };
+    let (Some(count), Some(pod_spec)) = (count, template["spec"].as_object()) else {
+        return Err(format!(
+            "the {kind} {name} needs a pod spec, and a whole number of replicas up to {MOST_REPLICAS}"
+        ));
+    };
+    let owner = json!({ "kind": if kind == "Deployment" { "ReplicaSet" } else { kind }, "name": name, "controller": kind != "Pod" });
+    for index in 0..count.min(spec["completions"].as_u64().unwrap_or(count)) {
+        let pod_name = if kind == "Pod" { name.to_owned() } else { format!("{name}-{index}") };
+        let mut volumes = template["spec"]["volumes"].as_array().cloned().unwrap_or_default();
+        for claim in spec["volumeClaimTemplates"].as_array().into_iter().flatten() {
+            let claim_name = format!("{}-{pod_name}", claim["metadata"]["name"].as_str().unwrap_or_default());
+            let class =
+                snapshot.cluster.storage_classes.get(claim["spec"]["storageClassName"].as_str().unwrap_or_default());
+            let mut demands = class.cloned().unwrap_or_default();
+            demands.attachment.iter_mut().for_each(|attachment| attachment.volume.clone_from(&claim_name));
+            snapshot.cluster.claims.entry(format!("{namespace}/{claim_name}")).or_insert(demands);
+            volumes.push(json!({ "persistentVolumeClaim": { "claimName": claim_name } }));
+        }
+        let given = |field: &str| template["metadata"][field].as_object().cloned().unwrap_or_default();
+        let metadata = json!({ "name": pod_name, "namespace": namespace, "labels": given("labels"), "annotations": given("annotations"), "ownerReferences": [owner] });
+        let mut pod_spec = pod_spec.clone();
+        pod_spec.insert("volumes".to_owned(), json!(volumes));
+        reader.read(Kind::Pod, &json!({ "metadata": metadata, "spec": pod_spec }).to_string());
+    }
+    Ok(true)
+}
+
+fn take_away(name: &str, snapshot: &mut Snapshot) -> Result<Price, String> {
+    if name != "spot" && snapshot.groups.iter().all(|group| group.name != name && !group.zones().contains(name)) {
+        return Err(format!("{name:?} is not `spot`, a managed group, or a zone that one of them uses"));
+    }
+    let (mut instances, mut saved) = (BTreeSet::new(), 0);
+    for group in &mut snapshot.groups {
+        let is_lost =
+            |zone: &str, market| group.name == name || zone == name || (name == "spot" && market == Market::Spot);
+        let (lost, kept): (Vec<_>, _) =
+            std::mem::take(&mut group.members).into_iter().partition(|it| is_lost(&it.pool.zone, it.pool.market));
+        let offerings =
+            group.offerings.iter().filter(|offering| !is_lost(&offering.zone, offering.market)).cloned().collect();
+        (group.members, group.offerings) = (kept, offerings);
+        for member in lost {
+            (group.target, saved) = (group.target - member.weight, saved + member.price.0);
+            instances.insert(member.id);
+        }
+    }
+    snapshot.groups.retain(|group| !group.offerings.is_empty() || group.fault.is_some());
+
+    let cluster = &mut snapshot.cluster;
+    let in_zone = |node: &spotfall_model::Node| {
+        node.shape.labels.get(spotfall_model::labels::ZONE).is_some_and(|zone| zone == name)
+    };
+    let lost = cluster
+        .nodes
+        .extract_if(.., |node| in_zone(node) || node.instance.as_ref().is_some_and(|id| instances.contains(id)));
+    let lost: BTreeSet<_> = lost.map(|node| node.name).collect();
+    cluster.pods.retain_mut(|pod| {
+        let comes_back = !pod.spec.controller.is_per_node() && pod.spec.controller != Controller::None;
+        pod.node.take_if(|node| lost.contains(node)).is_none() || comes_back
+    });
+    Ok(Price(saved))
+}
