@@ -79,6 +79,8 @@ metadata: {name: "spotfall:watch"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "spotfall:watch"}
 subjects:
   - {kind: Group, name: "spotfall:watcher"}
+  # With a kubeconfig secret, all the functions share the writer's identity.
+  - {kind: Group, name: "spotfall:writer"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

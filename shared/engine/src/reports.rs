@@ -5,7 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use spotfall_model::{
-    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Snapshot, Step, Timestamp, after,
+    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Snapshot, Step, Timestamp, Unplaced,
+    after,
 };
 
 use crate::apply::{Applied, CONCURRENCY, Effect};
@@ -104,7 +105,8 @@ pub(crate) fn of(plan: &Plan, results: &[Applied], memory: &mut Memory, now: Tim
         }
     }
 
-    let unplaced: Vec<_> = plan.pods.iter().filter(|pods| matches!(pods.outcome.0, Outcome::Unplaced { .. })).collect();
+    let is_news = |outcome: &Outcome| matches!(outcome, Outcome::Unplaced { reason } if reason.0 != Unplaced::Untried);
+    let unplaced: Vec<_> = plan.pods.iter().filter(|pods| is_news(&pods.outcome.0)).collect();
     for (name, workload) in &mut memory.workloads {
         workload.reported.take_if(|_| unplaced.iter().all(|pods| pods.workload != *name));
     }

@@ -167,6 +167,8 @@ pub enum Unplaced {
     NoRoom,
     #[error("fits {group}, so it is left to Cluster Autoscaler until {until:.0}")]
     LeftToAutoscaler { group: String, until: Timestamp },
+    #[error("has not been tried by the scheduler yet")]
+    Untried,
     #[error("has scheduling gates")]
     Gated,
     #[error("is preempting other pods on {node}")]

@@ -5,11 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use spotfall_model::{
-    Cause, Controller, Memory, Patience, Pod, PodSpec, Pool, Price, Timestamp, Unplaced, WorkloadMemory, after,
+    Cause, Controller, Memory, Patience, Pod, PodSpec, Pool, Price, SignedDuration, Timestamp, Unplaced,
+    WorkloadMemory, after,
 };
 
 use crate::observe::{NodeView, Scene, Standing};
 use crate::workloads::{self, Pause};
+
+/// A pod that the scheduler has not refused after this long is demand all the same.
+const SCHEDULERS_TURN: SignedDuration = SignedDuration::from_secs(10);
 
 pub(crate) struct Demand<'a> {
     pub batches: Vec<Batch<'a>>,
@@ -27,6 +31,8 @@ pub(crate) struct Batch<'a> {
     pub pause: Option<Pause>,
     /// The scheduler has long refused usable nodes on which the pods seem to fit.
     pub doubts_old_nodes: bool,
+    /// The pods are new, and the scheduler may yet find room for them that we do not know of.
+    pub is_untried: bool,
 }
 
 /// Why a pod needs a node, in the order in which pods are placed.
@@ -146,11 +152,13 @@ pub(crate) fn batches<'a>(wanting: Vec<(&'a Pod, Errand<'a>)>, scene: &Scene<'a>
                 memory: remembered.clone(),
                 pause: workloads::pause(remembered, &pod.spec, scene).filter(|_| is_pending),
                 doubts_old_nodes: is_pending && doubted.contains(&pod.spec.workload),
+                is_untried: is_pending,
             });
             batches.len() - 1
         });
         let batch = &mut batches[position];
         batch.appetite = batch.appetite.min(appetite);
+        batch.is_untried &= pod.unschedulable.is_none() && !scene.has_passed(pod.created, SCHEDULERS_TURN);
         batch.pods.push(pod);
     }
     // Pods that are tied to a zone choose first, and the large before the small that fill the gaps.

@@ -27,6 +27,9 @@ pub(crate) fn plan(scene: &Scene, packer: &Packer, memory: &mut Memory, draft: &
             .lots()
             .filter(|(channel, _)| channel.group.name == group.name)
             .partition(|(channel, _)| channel.is_ordered());
+        if !group.is_settled {
+            draft.look_soon();
+        }
         let mut resize = Resize { scene, group, nodes, memory, draft };
         resize.confirm_launches();
         resize.adopt();

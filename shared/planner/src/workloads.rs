@@ -126,6 +126,10 @@ fn note_wait(
                 }
             }
             Berth::Nowhere(Unplaced::LeftToAutoscaler { until, .. }) => draft.look_at(*until),
+            Berth::Nowhere(Unplaced::Untried) => {
+                draft.look_soon();
+                continue;
+            }
             _ => continue,
         }
         memory.spot_since.get_or_insert(scene.now);

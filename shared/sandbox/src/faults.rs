@@ -27,6 +27,9 @@ pub struct Faults {
     pub stuck_fleet: f64,
     /// When the Kubernetes API, AWS's APIs and the table are down.
     pub downtime: [Range<SignedDuration>; 3],
+    /// No event from AWS ever arrives, but the ticks do.
+    pub loses_aws_events: bool,
+    /// The other reading of two things that AWS does not document.
     pub launch_leaves_target: bool,
     pub decrement_is_one: bool,
     /// Shows that the referee can fail.

@@ -12,6 +12,8 @@ pub struct History {
     pub violations: Vec<String>,
     /// What the referee found amiss at the end, which matters if the scenario had time to settle.
     pub loose_ends: Vec<String>,
+    /// Pods that died with a late launch, which Spotfall was down or cut off for too long to adopt.
+    pub unavoidable_deaths: usize,
     /// How long each pod was pending.
     pub waits: Vec<SignedDuration>,
     /// Running pods that died with their nodes, by whatever cause.

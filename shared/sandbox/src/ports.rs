@@ -53,10 +53,13 @@ impl<'w> Ports<'w> {
             effect(&mut self.world.borrow_mut())
         };
         self.crash_perhaps().await;
-        if strikes(|faults| faults.pause) {
+        let (pauses, is_lost) = (strikes(|faults| faults.pause), strikes(|faults| faults.timeout));
+        if pauses || is_lost || is_down {
+            self.world.borrow_mut().referee.note_incapacity(self.clock.now());
+        }
+        if pauses {
             self.frozen_until.set(self.clock.now() + PAUSE);
         }
-        let is_lost = strikes(|faults| faults.timeout);
         if is_lost {
             self.clock.sleep(CALL_TIMEOUT).await;
         }
@@ -68,6 +71,7 @@ impl<'w> Ports<'w> {
 
     async fn crash_perhaps(&self) {
         if self.world.borrow_mut().strikes(|faults| faults.crash) {
+            self.world.borrow_mut().referee.note_incapacity(self.clock.now());
             self.crashed.notify_one();
             std::future::pending::<()>().await;
         }
@@ -85,6 +89,7 @@ impl<'w> Ports<'w> {
             let before = world.cloud.latest_target(index).max(world.cloud.live_units(index));
             let (answer, news) = effect(world).map_err(fault)?;
             world.say(Voice::Spotfall, news.replace(&group.name, &world.cloud.groups[index].spec.name));
+            world.referee.note_demand(&world.cluster, &world.cloud);
             world.referee.judge_order(index, before, &world.cloud);
             Ok(answer)
         })

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use spotfall_model::{Market, Patience, Plan, Pod, PodSpec, SignedDuration, Timestamp};
 
-use crate::cloud::{Actor, CloudModel, End, Instance, Kind, Machine, State};
+use crate::cloud::{Actor, CloudModel, End, Instance, Kind, Machine, SHED_DELAY, State};
 use crate::cluster::ClusterModel;
 
 /// An order may answer demand that was seen this long ago.
@@ -13,10 +13,14 @@ const HINDSIGHT: SignedDuration = SignedDuration::from_secs(45);
 #[derive(Default)]
 pub(crate) struct Referee {
     pub violations: Vec<String>,
+    pub max_nodes: Option<u32>,
     /// The nodes that the waiting pods could need, at each recent step.
-    needs: VecDeque<usize>,
+    needs: VecDeque<(Timestamp, usize)>,
     /// Spotfall's recent orders: when, from which group, and for how many nodes at the least.
     orders: Vec<(Timestamp, usize, usize)>,
+    /// Pods that died in the one way that Spotfall cannot prevent: see [`Self::judge_deaths`].
+    pub unavoidable: usize,
+    incapacitated: Vec<Timestamp>,
     amnesia: Option<Timestamp>,
     meddling: Option<Timestamp>,
 }
@@ -34,10 +38,19 @@ impl Referee {
         self.meddling = Some(now);
     }
 
-    /// No node with running pods is ended by our action without a drain.
+    pub(crate) fn note_incapacity(&mut self, now: Timestamp) {
+        self.incapacitated.push(now);
+    }
+
+    /// No node with running pods is ended by our action without a drain. A launch that lands as the
+    /// target is lowered cannot be protected beforehand, so Spotfall has to be able to act to save it.
     pub(crate) fn judge_deaths(&mut self, lost: &[(Pod, &Instance)], cloud: &CloudModel) {
         for (pod, instance) in lost {
-            if matches!(instance.ended_by, Some(End::ByCall(Actor::Spotfall) | End::Shed(Actor::Spotfall))) {
+            let could_not_act =
+                self.incapacitated.iter().any(|at| (instance.launched..=instance.launched + SHED_DELAY).contains(at));
+            if instance.ended_by == Some(End::Shed(Actor::Spotfall)) && instance.is_late && could_not_act {
+                self.unavoidable += 1;
+            } else if matches!(instance.ended_by, Some(End::ByCall(Actor::Spotfall) | End::Shed(Actor::Spotfall))) {
                 self.object(cloud, format!("{} was killed with {}: {:?}", pod.name, instance.id, instance.ended_by));
             }
         }
@@ -80,10 +93,14 @@ impl Referee {
         }
         let nodes = |(spec, pods): &(&PodSpec, usize)| {
             let machines = cloud.groups.iter().flat_map(|group| cloud.machines_of(&group.spec));
+            // A pod that is tied to a zone may take an attempt in each.
+            let attempts =
+                cloud.groups.iter().map(|group| group.spec.zones.len()).max().filter(|_| !spec.claims.is_empty());
             pods.div_ceil(machines.map(|machine| slots(machine, spec)).filter(|slots| *slots > 0).min().unwrap_or(1))
+                * attempts.unwrap_or(1)
         };
-        self.needs.push_front(waiting.values().map(nodes).sum());
-        self.needs.truncate(HINDSIGHT.as_secs() as usize);
+        self.needs.push_back((cloud.now, waiting.values().map(nodes).sum()));
+        self.needs.pop_front_if(|(at, _)| *at + HINDSIGHT < cloud.now);
     }
 
     /// Bounds hold, and the same demand is not bought twice. `before` is the group's size before the call.
@@ -98,6 +115,11 @@ impl Referee {
         let is_excused = [self.amnesia, self.meddling].iter().flatten().any(|at| now < *at + HINDSIGHT);
         if added == 0 || is_excused {
             return;
+        }
+        let live =
+            cloud.instances.iter().filter(|instance| instance.is_live() && instance.launched + HINDSIGHT < now).count();
+        if self.max_nodes.is_some_and(|limit| live + added > limit as usize) {
+            self.object(cloud, format!("an order to {} passes the cluster's limit on nodes", spec.name));
         }
         self.orders.retain(|(at, ..)| now < *at + HINDSIGHT);
         self.orders.push((now, group, added));
@@ -123,7 +145,7 @@ impl Referee {
                 self.orders.iter().filter(|(_, from, _)| *from == index).map(|(.., nodes)| nodes).sum();
             outstanding += ordered.min(cloud.members(index).filter(is_booting).count() + open as usize);
         }
-        let needed = self.needs.iter().copied().max().unwrap_or(0);
+        let needed = self.needs.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0);
         if outstanding > needed {
             self.object(
                 cloud,
@@ -138,8 +160,11 @@ impl Referee {
     /// What must hold once the faults have ended and the cluster has had time to settle.
     pub(crate) fn loose_ends(cluster: &ClusterModel, cloud: &CloudModel, plan: &Plan) -> Vec<String> {
         let mut ends: Vec<_> = plan.actions.iter().map(|action| format!("the plan is not empty: {action}")).collect();
-        for pod in
-            cluster.pending().filter(|pod| (0..cloud.groups.len()).any(|group| could_grow_for(pod, group, cloud)))
+        let has_room =
+            cluster.state.settings.max_nodes.is_none_or(|limit| cluster.state.nodes.len() + 2 <= limit as usize);
+        for pod in cluster
+            .pending()
+            .filter(|pod| has_room && (0..cloud.groups.len()).any(|group| could_grow_for(pod, group, cloud)))
         {
             ends.push(format!("{} is still pending", pod.name));
         }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::{Value, json};
-use spotfall_engine::{Clock, Invocation, Mode};
+use spotfall_engine::{Clock, EVENT_SOURCE, Invocation, Mode};
 use spotfall_model::{SignedDuration, Timestamp};
 
 use crate::cloud::envelope;
@@ -42,6 +42,7 @@ pub fn run(scenario: &Scenario, progress: impl Fn(SignedDuration)) -> Result<His
         loose_ends: Referee::loose_ends(&world.cluster, &world.cloud, &plan),
         entries: world.entries,
         samples: world.samples,
+        unavoidable_deaths: world.referee.unavoidable,
         violations: world.referee.violations,
         waits: world.waits.into_values().collect(),
         killed: world.killed,
@@ -73,6 +74,9 @@ async fn play(scenario: &Scenario, world: &RefCell<World>, clock: Clock, progres
         scenario.timeline.iter().filter(|step| step.at.as_secs() == second).for_each(|step| state.apply(&step.change));
         state.step(now);
 
+        if scenario.faults.loses_aws_events {
+            state.cloud.events.retain(|event| event["source"] == EVENT_SOURCE);
+        }
         let mut invocations = Vec::new();
         if second % TICK_SECONDS == 0 {
             progress(state.elapsed());

@@ -45,15 +45,17 @@ impl World {
         cloud.boot_time = scenario.boot_time;
         (cloud.launch_raises_target, cloud.decrements_by_weight) =
             (!scenario.faults.launch_leaves_target, !scenario.faults.decrement_is_one);
+        let (cluster, mut referee) = (ClusterModel::new(scenario)?, Referee::default());
+        referee.max_nodes = cluster.state.settings.max_nodes;
         Ok(Self {
             start,
             cloud,
             stale_cloud: None,
-            cluster: ClusterModel::new(scenario)?,
+            cluster,
             store: StoreModel::default(),
             faults: scenario.faults.clone(),
             random: fastrand::Rng::with_seed(scenario.seed),
-            referee: Referee::default(),
+            referee,
             entries: Vec::new(),
             samples: Vec::new(),
             waits: BTreeMap::new(),

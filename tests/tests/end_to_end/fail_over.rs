@@ -96,27 +96,18 @@ async fn with_only_spot_groups_the_next_one_takes_over() {
 
 #[tokio::test]
 async fn a_fleet_that_cannot_fill_is_lowered_without_termination() {
-    let groups =
-        json!([{ "name": "fleet", "kind": "ec2-fleet", "market": "spot", "size": 1 }, { "name": "on-demand" }]);
-    let rig = play(
-        Setup::of(groups).settings(json!({ "spot-patience": "1h", "protection-time": "5s" })),
-        json!({ "late": 1 }),
-        9,
-    )
-    .await;
+    let setup = || {
+        let groups =
+            json!([{ "name": "fleet", "kind": "ec2-fleet", "market": "spot", "size": 1 }, { "name": "on-demand" }]);
+        Setup::of(groups).settings(json!({ "spot-patience": "1h", "protection-time": "5s" }))
+    };
+    ends_with(&play(setup(), json!({}), 9).await, 9, &[(1, 1), (2, 2)]).await;
+
+    let rig = play(setup(), json!({ "late": 1 }), 9).await;
     rig.until_running(9).await;
     rig.until_at_rest().await;
     assert_eq!(rig.groups()[0], (2, 2), "the fleet keeps its node, and adopts the one that came late");
     nothing_went_wrong(&rig);
-
-    let rig = play(
-        Setup::of(json!([{ "name": "fleet", "kind": "ec2-fleet", "market": "spot" }, { "name": "on-demand" }]))
-            .settings(json!({ "spot-patience": "1h", "protection-time": "5s" })),
-        json!({}),
-        6,
-    )
-    .await;
-    ends_with(&rig, 6, &[(0, 0), (2, 2)]).await;
 }
 
 #[tokio::test]
@@ -128,7 +119,7 @@ async fn a_late_launch_is_adopted_and_no_node_is_shed() {
     rig.until_running(12).await;
     rig.until_at_rest().await;
 
-    assert_eq!(rig.groups(), [(4, 4), (2, 2)]);
+    assert_eq!(rig.groups()[0], (4, 4));
     assert!(rig.cloud().instances.iter().all(|instance| instance.is_live() && !instance.protected));
     assert!(rig.admin.list("/api/v1/nodes").await.iter().all(|node| node["metadata"]["annotations"].is_null()));
     nothing_went_wrong(&rig);

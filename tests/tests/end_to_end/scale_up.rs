@@ -63,7 +63,7 @@ async fn mixed_sizes_send_a_large_pod_to_the_group_where_every_type_holds_it() {
 
 #[tokio::test]
 async fn ten_copies_of_one_event_order_what_one_copy_orders() {
-    let groups = json!([{ "name": "direct", "max": 1 }, { "name": "by-target", "launch-configuration": true }]);
+    let groups = json!([{ "name": "direct", "market": "spot", "max": 1 }, { "name": "by-target", "launch-configuration": true }]);
     let rig = Rig::start(by_hand(Setup::of(groups))).await;
     rig.admin.create(&web(9)).await;
     rig.until_unschedulable(9).await;

@@ -1,11 +1,11 @@
 //! What the template grants, and what the table keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use spotfall_tests::{Rig, Setup, Template};
 
-use crate::{nothing_went_wrong, spot_and_on_demand};
+use crate::{ends_with, nothing_went_wrong, spot_and_on_demand, web};
 
 fn may(mode: &str, role: &str, action: &str, tags: &[(&str, &str)]) -> bool {
     let statements = Template::new(&[("ClusterName", "prod"), ("Mode", mode)]).statements(role);
@@ -71,4 +71,57 @@ async fn state_from_a_newer_format_is_refused_and_not_overwritten() {
 
     assert!(rig.invoke("ScaleFunction", json!({})).await.unwrap_err().contains("has format 2, from a newer Spotfall"));
     assert_eq!(rig.dynamodb("GetItem", &json!({ "TableName": "Table", "Key": key })).await.unwrap()["Item"], item);
+}
+
+#[tokio::test]
+async fn memory_larger_than_one_item_is_saved_in_parts_and_read_back() {
+    let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(900_000).collect();
+    let setup = Setup::of(spot_and_on_demand()).settings(json!({ "schedulers": noise }));
+    let rig = Rig::start(Setup { tick_every: None, runs_pods: false, ..setup }).await;
+    rig.invoke("ScaleFunction", json!({})).await.unwrap();
+    let key = json!({ "pk": { "S": "sandbox" }, "sk": { "S": "memory" } });
+    assert_eq!(
+        rig.dynamodb("GetItem", &json!({ "TableName": "Table", "Key": key })).await.unwrap()["Item"]["parts"]["N"],
+        "2"
+    );
+
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    assert!(rig.log().contains(r#""idle""#), "the tick did not find what the first pass had saved");
+}
+
+#[tokio::test]
+async fn every_metric_that_an_alarm_or_the_dashboard_names_is_sent_and_the_status_is_kept() {
+    let rig = Rig::start(Setup::of(spot_and_on_demand())).await;
+    rig.admin.create(&web(3)).await;
+    ends_with(&rig, 3, &[(1, 1), (0, 0)]).await;
+    rig.invoke("ScaleFunction", json!({})).await.unwrap();
+
+    let line: Value = serde_json::from_str(rig.log().lines().rfind(|line| line.contains("_aws")).unwrap()).unwrap();
+    let template = Template::new(&[("ClusterName", "sandbox")]);
+    let dashboard: Value = serde_json::from_str(
+        template.resources("AWS::CloudWatch::Dashboard")["Dashboard"]["DashboardBody"].as_str().unwrap(),
+    )
+    .unwrap();
+    let charted = dashboard["widgets"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|widget| widget["properties"]["metrics"].as_array())
+        .flatten();
+    let alarms = template.resources("AWS::CloudWatch::Alarm");
+    let alarmed = alarms.values().filter(|alarm| alarm["Namespace"] == "Spotfall").map(|alarm| &alarm["MetricName"]);
+    let named: BTreeSet<_> = charted.map(|metric| &metric[1]).chain(alarmed).filter_map(Value::as_str).collect();
+    let sent = line["_aws"]["CloudWatchMetrics"][0]["Metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|metric| metric["Name"].as_str());
+    assert_eq!(named, sent.collect());
+    assert_eq!(
+        [&line["Cluster"], &line["Passes"], &line["SpotNodes"], &line["PendingPods"]],
+        [&json!("sandbox"), &json!(1), &json!(1), &json!(0)]
+    );
+
+    let status = rig.admin.get("/api/v1/namespaces/kube-system/configmaps/spotfall-status").await.unwrap();
+    assert_eq!(serde_json::from_str::<Value>(status["data"]["status"].as_str().unwrap()).unwrap()["spot_nodes"], 1);
 }

@@ -121,7 +121,8 @@ impl Storage {
     pub(super) fn classes(&self) -> BTreeMap<String, Claim> {
         let mut all = BTreeMap::new();
         for (name, class) in &self.classes {
-            let claim = class.claim(String::new(), None).unwrap_or_default();
+            let claim =
+                Claim { attachment: Some(class.attachment(String::new())), ..class.unbound(None).unwrap_or_default() };
             if class.metadata.annotation("storageclass.kubernetes.io/is-default-class") == Some("true") {
                 all.insert(String::new(), claim.clone());
             }
@@ -149,46 +150,52 @@ impl Storage {
         let resolved = match (claim.metadata.deletion_timestamp, claim.spec.volume_name.as_str()) {
             (Some(_), _) => Err("is being deleted"),
             _ if claim.status.phase == "Lost" => Err("has lost its volume"),
-            (None, "") => self.unbound(claim),
+            (None, "") => self
+                .class_of(claim)
+                .ok_or(MUST_BIND_FIRST)
+                .and_then(|class| class.unbound(claim.metadata.annotation(SELECTED_NODE))),
             (None, volume) => self.volumes.get(volume).map(bound).ok_or("is bound to a volume that does not exist"),
         };
+        // A claim that a running pod holds takes up a slot, whatever state it is in.
+        let attachment = match self.volumes.get(&claim.spec.volume_name) {
+            Some(volume) => volume.spec.attachment(),
+            None => self.class_of(claim).map(|class| class.attachment(claim.metadata.full_name())),
+        };
         let single_pod = claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
-        resolved.map_or_else(
-            |problem| Claim { blocked: Some(problem), ..Claim::default() },
-            |claim| Claim { single_pod, ..claim },
-        )
+        Claim { blocked: resolved.as_ref().err().copied(), attachment, single_pod, ..resolved.unwrap_or_default() }
     }
 
-    fn unbound(&self, claim: &Object<ClaimSpec, ClaimStatus>) -> Result<Claim, &'static str> {
-        let class_name = claim
-            .metadata
-            .annotation("volume.beta.kubernetes.io/storage-class")
-            .unwrap_or(&claim.spec.storage_class_name);
-        let class = self.classes.get(class_name).ok_or(MUST_BIND_FIRST)?;
-        class.claim(claim.metadata.full_name(), claim.metadata.annotation(SELECTED_NODE))
+    fn class_of(&self, claim: &Object<ClaimSpec, ClaimStatus>) -> Option<&StorageClass> {
+        self.classes.get(
+            claim
+                .metadata
+                .annotation("volume.beta.kubernetes.io/storage-class")
+                .unwrap_or(&claim.spec.storage_class_name),
+        )
     }
 }
 
 impl StorageClass {
-    fn claim(&self, volume: String, selected_node: Option<&str>) -> Result<Claim, &'static str> {
-        let driver = match self.provisioner.as_str() {
-            _ if self.volume_binding_mode != "WaitForFirstConsumer" => return Err(MUST_BIND_FIRST),
-            "kubernetes.io/no-provisioner" => {
-                return Err("waits for a volume made by hand, which Spotfall does not model");
-            }
-            IN_TREE_EBS => EBS_DRIVER,
-            driver => driver,
-        };
+    fn attachment(&self, volume: String) -> Attachment {
+        Attachment {
+            driver: if self.provisioner == IN_TREE_EBS { EBS_DRIVER } else { &self.provisioner }.to_owned(),
+            volume,
+        }
+    }
+
+    fn unbound(&self, selected_node: Option<&str>) -> Result<Claim, &'static str> {
+        if self.volume_binding_mode != "WaitForFirstConsumer" {
+            return Err(MUST_BIND_FIRST);
+        }
+        if self.provisioner == "kubernetes.io/no-provisioner" {
+            return Err("waits for a volume made by hand, which Spotfall does not model");
+        }
         let mut terms: Vec<_> = self.allowed_topologies.iter().map(Topology::term).collect();
         if let Some(node) = selected_node {
             terms.resize_with(terms.len().max(1), NodeSelectorTerm::default);
             terms.iter_mut().for_each(|term| term.match_fields.push(Requirement::equals("metadata.name", node)));
         }
-        Ok(Claim {
-            reach: (!terms.is_empty()).then_some(NodeSelector { terms }),
-            attachment: Some(Attachment { driver: driver.to_owned(), volume }),
-            ..Claim::default()
-        })
+        Ok(Claim { reach: (!terms.is_empty()).then_some(NodeSelector { terms }), ..Claim::default() })
     }
 }
 
@@ -204,7 +211,6 @@ fn bound(volume: &Object<VolumeSpec>) -> Claim {
             .into_iter()
             .filter_map(zone_label)
             .collect(),
-        attachment: volume.spec.attachment(),
         ..Claim::default()
     }
 }

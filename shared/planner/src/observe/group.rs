@@ -18,7 +18,8 @@ impl GroupView {
     pub(super) fn new(read: &Group, memory: &mut GroupMemory, settings: &Settings, now: Timestamp) -> Self {
         let is_recent = |at: Timestamp| now < after(at, settings.stale_read_timeout);
         memory.write.take_if(|write| !is_recent(write.at) && !read.modifying);
-        memory.launched.retain(|_, launched| is_recent(launched.at));
+        let awaits_adoption = |at: Timestamp| read.live() > read.target && now < after(at, settings.on_demand_patience);
+        memory.launched.retain(|_, launched| is_recent(launched.at) || awaits_adoption(launched.at));
         memory.ended.retain(|_, at| is_recent(*at));
         memory.launches.retain(|launch| now < after(launch.at, settings.on_demand_patience));
         memory.launch_denied_until.take_if(|until| *until <= now);
@@ -31,14 +32,14 @@ impl GroupView {
                 && settings.launch_instances
                 && memory.launch_denied_until.is_none(),
         };
-        view.show_our_writes(memory);
+        view.show_our_writes(memory, is_recent);
         if memory.modifying_since.is_some_and(|since| now >= after(since, settings.spot_patience)) {
             view.fault.get_or_insert(GroupFault::StuckModifying);
         }
         view
     }
 
-    fn show_our_writes(&mut self, memory: &GroupMemory) {
+    fn show_our_writes(&mut self, memory: &GroupMemory, is_recent: impl Fn(Timestamp) -> bool) {
         if let Some(write) = memory.write.filter(|write| self.target == write.from) {
             self.target = write.to;
             self.is_settled = false;
@@ -49,7 +50,7 @@ impl GroupView {
             member.state = MemberState::Terminating;
             self.is_settled = false;
         }
-        for (id, launched) in &memory.launched {
+        for (id, launched) in memory.launched.iter().filter(|(_, launched)| is_recent(launched.at)) {
             if self.members.iter().all(|member| member.id != *id) {
                 let vcpus = self
                     .offerings
@@ -91,7 +92,7 @@ pub(super) fn note_boots(
     for member in group.live_members() {
         let node = nodes.get(member.id.as_str());
         let witnessed = !memory.orders.is_empty() || memory.launched.contains_key(&member.id);
-        let is_new = node.is_none_or(|node| now < after(node.created, settings.boot_timeout));
+        let is_new = node.is_none_or(|node| super::node::is_young(node, settings, now));
         let since = node.map_or(now, |node| node.created);
         let boot = known.remove(&member.id).or(is_new.then_some(Boot { since, witnessed, failed: false }));
         memory.booting.extend(boot.map(|boot| (member.id.clone(), boot)));

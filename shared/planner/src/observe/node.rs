@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use spotfall_model::{
-    Boot, Cause, Member, MemberState, Memory, Node, NodeShape, Notice, NoticeKind, Offering, Pod, Removal, Scope, Step,
-    Taint, Timestamp, after,
+    Boot, Cause, Member, MemberState, Memory, Node, NodeShape, Notice, NoticeKind, Offering, Pod, Removal, Scope,
+    Settings, SignedDuration, Step, Taint, Timestamp, after,
 };
 
 use super::taints::{AUTOSCALER_REMOVAL, is_startup, is_status};
@@ -110,13 +110,14 @@ fn assess<'a>(
     }
 
     let settings = scene.settings;
-    let is_young = !scene.has_passed(node.created, settings.boot_timeout);
+    let is_young = is_young(node, settings, scene.now);
     let is_fresh = is_young && !scene.has_passed(node.since, settings.unknown_taint_grace);
     let predicted = home
         .filter(|_| is_young)
         .and_then(|(group, member)| Some(&scene.groups[group].forms_of(member).first()?.shape));
     let may_clear = |taint: &Taint| {
-        let is_unexpected = predicted.is_some_and(|shape| !shape.taints.contains(taint)) && !is_status(taint);
+        let is_unexpected =
+            predicted.is_some_and(|shape| !shape.taints.contains(taint)) && !is_status(taint) && taint.repels(&[]);
         is_startup(taint, settings) || (is_fresh && is_unexpected)
     };
     let has_started = node.is_ready && !node.shape.taints.iter().any(|taint| is_startup(taint, settings));
@@ -154,6 +155,14 @@ fn assess<'a>(
         shape.volume_limits = predicted.volume_limits.clone().into_iter().chain(shape.volume_limits).collect();
     }
     (standing, Cow::Owned(shape))
+}
+
+/// Whether the node may still be starting. One that has been Ready, and is no longer, is not.
+pub(super) fn is_young(node: &Node, settings: &Settings, now: Timestamp) -> bool {
+    /// A kubelet reports that it is not Ready yet as it registers.
+    const REGISTRATION: SignedDuration = SignedDuration::from_secs(5);
+    now < after(node.created, settings.boot_timeout)
+        && (node.is_ready || node.since < after(node.created, REGISTRATION))
 }
 
 /// The member's boot, if it is still in one. Holds off its group, once, when the time runs out.

@@ -130,6 +130,9 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
                     scheduler,
                 });
             }
+            if self.batch.is_untried {
+                return Err(Unplaced::Untried);
+            }
             if let Some(deference) = self.deference() {
                 return Err(deference);
             }

@@ -252,7 +252,7 @@ impl<'a> Review<'_, 'a> {
             return Err(Kept::Receiving);
         }
         if matches!(cause, Cause::Empty | Cause::Underused | Cause::ReturnToSpot) {
-            self.ledgers[group_index].check_spare(member)?;
+            self.ledgers[group_index].check_spare(member, cause)?;
         }
         if cause != Cause::Unready {
             self.ledgers[group_index].check_balance(member)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{GroupKind, Kept, Market, Member, Units};
+use spotfall_model::{Cause, GroupKind, Kept, Market, Member, Units};
 
 use crate::observe::GroupView;
 
@@ -32,17 +32,17 @@ impl<'a> Ledger<'a> {
     }
 
     /// Whether the group can do without the member, and would not simply replace it.
-    pub(super) fn check_spare(&self, member: &Member) -> Result<(), Kept> {
+    pub(super) fn check_spare(&self, member: &Member, cause: Cause) -> Result<(), Kept> {
         let (group, rest) = (self.group, self.size - member.weight);
         if rest < group.min {
             return Err(Kept::AtMinimum { min: group.min });
         }
         let is_mixed = group.distribution.markets().len() > 1;
-        // An Auto Scaling group's base shrinks with it. A fleet's on-demand target is fixed.
-        let required = if group.kind == GroupKind::AutoScaling {
-            group.distribution.on_demand_at(rest)
-        } else {
-            group.distribution.on_demand_base
+        let required = match (group.kind, cause) {
+            // The pods are still there, and the base was chosen to keep some of them on demand.
+            (GroupKind::AutoScaling, Cause::ReturnToSpot) => group.distribution.on_demand_at(self.size),
+            (GroupKind::AutoScaling, _) => group.distribution.on_demand_at(rest),
+            (GroupKind::Ec2Fleet | GroupKind::SpotFleet, _) => group.distribution.on_demand_base,
         };
         if is_mixed && member.pool.market == Market::OnDemand && self.on_demand - member.weight < required {
             return Err(Kept::RequiredByDistribution);

@@ -70,6 +70,7 @@ impl CloudModel {
         }
         let launched = self.live_units(index) - before;
         let group = &mut self.groups[index];
+        group.was_lowered &= launched == 0;
         if self.launch_raises_target {
             group.target = (group.target + launched).min(group.spec.max);
         } else if launched > 0 {
@@ -111,7 +112,7 @@ impl CloudModel {
             if group.target < group.spec.min + units {
                 return invalid("Terminating instance without replacement will violate group's min size constraint.");
             }
-            (group.target, group.lowered_by) = (group.target - units, by);
+            (group.target, group.lowered_by, group.was_lowered) = (group.target - units, by, true);
         }
         self.end(index, End::ByCall(by));
         Ok(())

@@ -13,7 +13,7 @@ const RETRY_DELAY: SignedDuration = seconds(60);
 const PENDING_TIME: SignedDuration = seconds(3);
 const SHUTDOWN_TIME: SignedDuration = seconds(3);
 /// From a lowered target to the end of the victim.
-const SHED_DELAY: SignedDuration = seconds(20);
+pub(crate) const SHED_DELAY: SignedDuration = seconds(20);
 const REBALANCE_DELAY: SignedDuration = seconds(30);
 pub(super) const HOOK_TIMEOUT: SignedDuration = seconds(120);
 
@@ -59,7 +59,8 @@ impl CloudModel {
     }
 
     pub(super) fn retarget(&mut self, group: usize, target: u32) {
-        if target < self.groups[group].target {
+        self.groups[group].was_lowered = target < self.groups[group].target;
+        if self.groups[group].was_lowered {
             self.land_late_launches(group);
         }
         (self.groups[group].target, self.groups[group].next_attempt) = (target, None);
@@ -72,7 +73,8 @@ impl CloudModel {
                 return;
             }
             self.outages[outage].late -= 1;
-            self.start(group, &zone, market, true);
+            let late = self.start(group, &zone, market, true);
+            self.instances[late].is_late = true;
         }
     }
 
@@ -94,6 +96,7 @@ impl CloudModel {
     /// Launches toward the target, in the emptiest zone that has capacity. Returns any last refusal.
     pub(super) fn fill(&mut self, group: usize) -> Option<(String, String)> {
         while self.live_units(group) < self.groups[group].target {
+            self.groups[group].was_lowered = false;
             let mut refusal = None;
             let has_launched = self.zones_by_size(group).into_iter().any(|(_, zone)| {
                 self.try_launch(group, &zone)
@@ -170,6 +173,7 @@ impl CloudModel {
             template_version: self.groups[group].template_version,
             launched: self.now,
             ready_at: joins.then(|| self.now + self.boot_time),
+            is_late: false,
             protected: false,
             warned: None,
             maintenance: None,
@@ -193,7 +197,10 @@ impl CloudModel {
     }
 
     fn shed_surplus(&mut self, group: usize) {
-        let (now, has_surplus) = (self.now, self.live_units(group) > self.groups[group].target);
+        // Weights may overshoot a target, by less than the largest. Only a lowering trims that.
+        let heaviest = self.members(group).map(|instance| instance.weight).max().unwrap_or(1);
+        let tolerated = if self.groups[group].was_lowered { 0 } else { heaviest - 1 };
+        let (now, has_surplus) = (self.now, self.live_units(group) > self.groups[group].target + tolerated);
         let since = &mut self.groups[group].surplus_since;
         *since = has_surplus.then(|| since.unwrap_or(now));
         if since.is_some_and(|since| now >= since + SHED_DELAY)

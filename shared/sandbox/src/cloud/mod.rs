@@ -11,6 +11,7 @@ mod spec;
 use std::collections::BTreeMap;
 
 pub use calls::AwsError;
+pub(crate) use dynamics::SHED_DELAY;
 pub use events::envelope;
 pub use machines::Machine;
 use serde_json::Value;
@@ -52,6 +53,7 @@ pub struct Group {
     pub template_version: i64,
     /// Who is to blame if a surplus is shed.
     pub lowered_by: Actor,
+    was_lowered: bool,
     /// A fleet's next target, when it takes effect, and whether a surplus is then terminated.
     modification: Option<(u32, Timestamp, bool)>,
     /// When the group next tries to close its gap.
@@ -82,6 +84,8 @@ pub struct Instance {
     pub launched: Timestamp,
     /// When its node becomes Ready, if it ever does.
     pub ready_at: Option<Timestamp>,
+    /// It landed just as the target was lowered.
+    pub is_late: bool,
     pub protected: bool,
     pub warned: Option<Timestamp>,
     pub maintenance: Option<Timestamp>,
@@ -171,6 +175,7 @@ impl CloudModel {
             target: spec.size.max(spec.min),
             template_version: 1,
             lowered_by: Actor::SomeoneElse,
+            was_lowered: false,
             modification: None,
             next_attempt: None,
             surplus_since: None,

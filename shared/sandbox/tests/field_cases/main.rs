@@ -1,0 +1,43 @@
+//! Situations that have hurt users of other autoscalers, each played against the real engine at
+//! default settings. The numbers are those of `docs/safety.md`.
+
+mod brakes;
+mod fail_over;
+mod interruptions;
+mod scale_down;
+
+use spotfall_model::SignedDuration;
+use spotfall_sandbox::{History, Scenario};
+
+fn scenario(yaml: &str) -> Scenario {
+    Scenario::read(yaml.as_bytes()).unwrap()
+}
+
+/// Plays a scenario in which the referee must find nothing.
+fn play(yaml: &str) -> History {
+    finish(&scenario(yaml))
+}
+
+fn finish(scenario: &Scenario) -> History {
+    let history = spotfall_sandbox::run(scenario, |_| {}).unwrap();
+    // Shown only if the test fails.
+    history.entries.iter().for_each(|entry| println!("{:#} {}", entry.at, entry.text));
+    assert_eq!(history.violations, [""; 0]);
+    history
+}
+
+fn longest_wait(history: &History) -> i64 {
+    history.waits.iter().max().map_or(0, SignedDuration::as_secs)
+}
+
+fn second_of(history: &History, text: &str) -> i64 {
+    history.time_of(text).unwrap_or_else(|| panic!("nothing in the timeline says {text:?}")).as_secs()
+}
+
+fn count_of(history: &History, text: &str) -> usize {
+    history.entries.iter().filter(|entry| entry.text.contains(text)).count()
+}
+
+fn pending(history: &History) -> usize {
+    history.samples.last().unwrap().pending_pods
+}
