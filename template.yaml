@@ -36,7 +36,8 @@ Parameters:
   KubeconfigSecretArn:
     Type: String
     Default: ""
-    Description: A Secrets Manager secret that holds a kubeconfig, for kops and other clusters.
+    AllowedPattern: "(arn:[^:]+:secretsmanager:.+-[A-Za-z0-9]{6})?"
+    Description: The whole ARN of a Secrets Manager secret that holds a kubeconfig, for kops and other clusters.
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -230,7 +231,7 @@ Resources:
         - !Ref ReadPolicy
         - !Ref StatePolicy
         - !If [IsActive, !Ref GroupWritePolicy, !Ref AWS::NoValue]
-        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess", !Ref AWS::NoValue]
+        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole", !Ref AWS::NoValue]
 
   ReaderRole:
     Type: AWS::IAM::Role
@@ -242,7 +243,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref BasePolicy
         - !Ref ReadPolicy
-        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess", !Ref AWS::NoValue]
+        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole", !Ref AWS::NoValue]
 
   WatchRole:
     Type: AWS::IAM::Role
@@ -255,7 +256,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref BasePolicy
         - !Ref StatePolicy
-        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess", !Ref AWS::NoValue]
+        - !If [HasVpc, !Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole", !Ref AWS::NoValue]
 
   BasePolicy:
     Type: AWS::IAM::ManagedPolicy

@@ -19,7 +19,7 @@ export function createRole(
     role.addToPolicy(statement);
   }
   if (settings.vpc) {
-    role.addManagedPolicy(ManagedPolicy.fromAwsManagedPolicyName("service-role/AWSLambdaENIManagementAccess"));
+    role.addManagedPolicy(ManagedPolicy.fromAwsManagedPolicyName("service-role/AWSLambdaVPCAccessExecutionRole"));
   }
   if (settings.createAccessEntries) {
     new CfnAccessEntry(scope, `${name}AccessEntry`, {

@@ -338,7 +338,7 @@ mod tests {
         for index in 0..5_000 {
             let (id, group) = (word("i"), memory.groups.entry(format!("group-{}", index % 200)).or_default());
             group.booting.insert(id.clone(), Boot { since: at(index), witnessed: true, failed: false });
-            group.launched.insert(id.clone(), Launched { pool: Pool::default(), at: at(index) });
+            group.launched.insert(id.clone(), Launched { pool: Pool::default(), at: at(index), ours: true });
             group.guard.get_or_insert_default().protected.insert(id.clone());
             let labels = (0..10).map(|label| (format!("label-{label}"), word(""))).collect();
             group

@@ -30,6 +30,10 @@ impl Aws {
         // The call uses the caller's own ec2:CreateFleet, and a lack of that can come back as an error entry.
         match errors.iter().find(|error| instances.is_empty() && is_denial(error)) {
             Some(denial) => Err(Fault::Refused(denial.clone())),
+            // A slow launch can answer with nothing but its token, to be asked again.
+            None if instances.is_empty() && errors.is_empty() => {
+                Err(Fault::Unknown("LaunchInstances has no answer yet".to_owned()))
+            }
             None => Ok(LaunchReply { instances, errors }),
         }
     }

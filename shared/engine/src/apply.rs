@@ -207,13 +207,14 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
     }
 
     async fn evict<'p>(&self, pod: &PodRef, force: bool) -> Result<Effect<'p>, Fault> {
-        match self.call(self.cluster.evict(pod)).await? {
-            Eviction::Done => Ok(Effect::Done),
-            Eviction::BlockedByBudget if force => {
-                tracing::warn!(%pod, "its node is about to end, so it is deleted past its disruption budget");
+        match self.call(self.cluster.evict(pod)).await {
+            Ok(Eviction::Done) => Ok(Effect::Done),
+            // An admission webhook can refuse an eviction too.
+            Ok(Eviction::BlockedByBudget) | Err(Fault::Refused(_)) if force => {
+                tracing::warn!(%pod, "its node is about to end and it cannot be evicted, so it is deleted");
                 self.call(self.cluster.delete(pod)).await.map(|()| Effect::DeletedPastBudget)
             }
-            Eviction::BlockedByBudget => Ok(Effect::BlockedByBudget),
+            other => other.map(|_| Effect::BlockedByBudget),
         }
     }
 }

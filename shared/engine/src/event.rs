@@ -108,30 +108,27 @@ pub(crate) fn decode(payload: Value, now: Timestamp) -> Result<Vec<Signal>, Even
             let message = format!("{sub_type}: {}", text(&detail["description"]).unwrap_or_default());
             Signal::Failure(LaunchFailure { group: fleet.1.to_owned(), at, message, ..LaunchFailure::default() })
         }
-        ("aws.health", "AWS Health Event") => return maintenance(detail).ok_or_else(|| missing("startTime")),
+        ("aws.health", "AWS Health Event") => return maintenance(detail, now).ok_or_else(|| missing("startTime")),
         _ => return Err(EventError::Unexpected { origin: event.source, detail_type: event.detail_type }),
     };
     Ok(vec![signal])
 }
 
-fn maintenance(detail: &Value) -> Option<Vec<Signal>> {
-    if detail["service"] != "EC2"
-        || detail["eventTypeCategory"] != "scheduledChange"
-        || detail["statusCode"] == "closed"
-    {
+fn maintenance(detail: &Value, now: Timestamp) -> Option<Vec<Signal>> {
+    if detail["service"] != "EC2" || detail["eventTypeCategory"] != "scheduledChange" {
         return Some(Vec::new());
     }
     // The weekday is redundant, and wrong in AWS's own sample.
     let start = detail["startTime"].as_str()?.rsplit(',').next()?;
-    let deadline = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(start.trim()).ok()?;
-    let entities =
-        detail["affectedEntities"].as_array().into_iter().flatten().filter(|entity| entity["status"] != "RESOLVED");
-    let instances = entities.filter_map(|entity| text(&entity["entityValue"])).filter(|id| id.starts_with("i-"));
-    Some(
-        instances
-            .map(|instance| Signal::Notice(Notice { instance, kind: NoticeKind::Maintenance, deadline }))
-            .collect(),
-    )
+    let start = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(start.trim()).ok()?;
+    let notice = |entity: &Value| {
+        let instance = text(&entity["entityValue"]).filter(|id| id.starts_with("i-"))?;
+        let is_over = detail["statusCode"] == "closed" || entity["status"] == "RESOLVED";
+        let (kind, deadline) =
+            if is_over { (NoticeKind::MaintenanceOver, now) } else { (NoticeKind::Maintenance, start) };
+        Some(Signal::Notice(Notice { instance, kind, deadline }))
+    };
+    Some(detail["affectedEntities"].as_array().into_iter().flatten().filter_map(notice).collect())
 }
 
 fn text(value: &Value) -> Option<String> {

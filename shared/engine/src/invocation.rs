@@ -131,7 +131,7 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             self.publish(&passed).await;
 
             // Read after the release: whoever found the lease taken has left a signal by now.
-            let has_signals = !passed.is_futile && !self.store.signals().await?.is_empty();
+            let has_signals = !passed.is_futile && !self.store.signals().await.is_ok_and(|signals| signals.is_empty());
             let pause = if passed.is_futile { RETRY_PAUSE } else { SignedDuration::ZERO };
             let due = if has_signals {
                 Some(clock.now())
@@ -162,6 +162,13 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             self.cloud.announce(&Announcement::wake(self.cluster_name)).await?;
             return Ok(None);
         }
-        Lease::take(self.store, &invocation.id, clock, Condition::StillOurs).await
+        let resume = || Lease::take(self.store, &invocation.id, clock, Condition::StillOurs);
+        for _ in 1..FUTILE_PASSES {
+            match resume().await {
+                Err(Fault::Busy(_) | Fault::Unknown(_)) => clock.sleep(RETRY_PAUSE).await,
+                settled => return settled,
+            }
+        }
+        resume().await
     }
 }

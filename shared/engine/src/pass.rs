@@ -71,7 +71,7 @@ async fn observe(
         cloud.describe(name, &mut account, &memory.guarded_groups()).await.map(|()| account)
     };
     let (state, account) = tokio::try_join!(cluster.read(), described)?;
-    let mut snapshot = spotfall_inventory::snapshot(name, state, &account, &memory.good_settings);
+    let mut snapshot = spotfall_inventory::snapshot(name, state, &account, memory);
     for (_, signal) in signals {
         match signal {
             Signal::Failure(failure) => snapshot.failures.push(failure.clone()),
@@ -105,7 +105,7 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         {
             let (has_demand, account) =
                 tokio::try_join!(self.cluster.has_unscheduled_pods(), self.cloud.list_groups(name))?;
-            let groups = spotfall_inventory::snapshot(name, ClusterState::default(), &account, &stored.good_settings);
+            let groups = spotfall_inventory::snapshot(name, ClusterState::default(), &account, &stored);
             if !has_demand && spotfall_planner::is_idle(&groups, &stored, clock.now()) {
                 tracing::info!("idle");
                 return self.store.forget(&keys).await.map(|()| Passed::default());

@@ -76,14 +76,15 @@ impl FileReader {
     }
 
     pub fn finish(self, cluster_name: &str) -> Files {
-        let last_good = self.capture.as_ref().map(|capture| capture.memory.good_settings.clone()).unwrap_or_default();
-        let mut snapshot = crate::snapshot(cluster_name, self.cluster.finish(), &self.account, &last_good);
+        let moment = self.capture.map(|capture| (capture.memory, capture.taken));
+        let memory = moment.as_ref().map(|(memory, _)| memory.clone()).unwrap_or_default();
+        let mut snapshot = crate::snapshot(cluster_name, self.cluster.finish(), &self.account, &memory);
         let has_instances = snapshot.groups.iter().any(|group| !group.members.is_empty());
-        if self.capture.is_none() && snapshot.cluster.nodes.is_empty() && has_instances {
+        if moment.is_none() && snapshot.cluster.nodes.is_empty() && has_instances {
             let warning = "no nodes were given, so every instance is taken to be empty and starting; add `kubectl get nodes -o json`";
             snapshot.warnings.push(warning.to_owned());
         }
-        Files { snapshot, moment: self.capture.map(|capture| (capture.memory, capture.taken)) }
+        Files { snapshot, moment }
     }
 
     /// The API server's own lists name their items' kind only once, on the list.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use spotfall_model::{Controller, Market, Price, Snapshot};
+use spotfall_model::{Controller, GroupFault, Market, Price, Snapshot};
 
 use crate::kubernetes::{ClusterReader, Kind};
 
@@ -100,7 +100,9 @@ fn take_away(name: &str, snapshot: &mut Snapshot) -> Result<Price, String> {
             instances.insert(member.id);
         }
     }
-    snapshot.groups.retain(|group| !group.offerings.is_empty() || group.fault.is_some());
+    for group in snapshot.groups.iter_mut().filter(|group| group.offerings.is_empty()) {
+        group.fault.get_or_insert(GroupFault::TakenAway);
+    }
 
     let cluster = &mut snapshot.cluster;
     let in_zone = |node: &spotfall_model::Node| {

@@ -68,6 +68,8 @@ pub struct Notice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NoticeKind {
+    /// Maintenance that was announced has been done, or called off.
+    MaintenanceOver,
     Rebalance,
     Maintenance,
     Interruption,

@@ -20,6 +20,8 @@ pub struct Group {
     pub members: Vec<Member>,
     /// Capacity that a fleet reports as fulfilled, where its members could not be listed.
     pub unlisted: Units,
+    /// Members that a fleet's own rebalancing has replaced, and that its target no longer counts.
+    pub superseded: Units,
     /// Amounts that tags declare. Real nodes can lower these, but not raise them.
     pub declared_resources: Resources,
     /// Why the group cannot grow.
@@ -46,7 +48,7 @@ impl Group {
     }
 
     pub fn live(&self) -> Units {
-        self.live_members().map(|member| member.weight).sum::<Units>() + self.unlisted
+        self.live_members().map(|member| member.weight).sum::<Units>() + self.unlisted - self.superseded
     }
 
     /// What was asked for and has not come.

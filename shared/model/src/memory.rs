@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Backoff, HoldOff, Market, NodeShape, Notice, Pool, Timestamp, Units};
+use crate::{Backoff, HoldOff, Market, NodeShape, Notice, OtherAutoscaler, Pool, Timestamp, Units};
 
 /// The version of [`Memory`]'s stored form.
 pub const MEMORY_FORMAT: u32 = 1;
@@ -27,6 +27,8 @@ pub struct Memory {
     pub quiet_until: Option<Timestamp>,
     /// The settings last in force, to stand in for one that is mistyped.
     pub good_settings: BTreeMap<String, String>,
+    /// Cluster Autoscaler deletes its status whenever it restarts.
+    pub autoscaler: Option<OtherAutoscaler>,
     /// The last minute's orders: when, and for how many instances at most.
     pub recent_launches: Vec<(Timestamp, u32)>,
     /// To the minute, so that most passes have nothing new to save.
@@ -63,10 +65,11 @@ pub struct GroupMemory {
     pub write: Option<Write>,
     /// `LaunchInstances` calls with no definite answer yet.
     pub launches: Vec<Launch>,
-    /// Instances that `LaunchInstances` returned, until the group shows them and counts them.
+    /// Instances that are new to us, for as long as a stale read could still lack them.
     pub launched: BTreeMap<String, Launched>,
     /// `LaunchInstances` was not allowed, and is not tried again before this time.
     pub launch_denied_until: Option<Timestamp>,
+    pub last_order: Option<Timestamp>,
     pub guard: Option<Guard>,
     /// By instance: members that have not yet become usable nodes.
     pub booting: BTreeMap<String, Boot>,
@@ -74,6 +77,9 @@ pub struct GroupMemory {
     pub ended: BTreeMap<String, Timestamp>,
     /// By instance: its last lifecycle heartbeat.
     pub heartbeats: BTreeMap<String, Timestamp>,
+    /// Instances whose hooks we have completed, and that another hook still holds.
+    pub released: BTreeSet<String>,
+    pub unreadable_since: Option<Timestamp>,
     pub modifying_since: Option<Timestamp>,
     /// By template and instance type: what real nodes showed.
     pub shapes: BTreeMap<String, Learned>,
@@ -110,6 +116,8 @@ pub struct Launch {
 pub struct Launched {
     pub pool: Pool,
     pub at: Timestamp,
+    /// `LaunchInstances` returned it.
+    pub ours: bool,
 }
 
 /// The watch kept on a group after its target was lowered, in case a launch still lands.

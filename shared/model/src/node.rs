@@ -19,7 +19,7 @@ pub struct Node {
     pub name: String,
     /// The EC2 instance in the node's provider ID.
     pub instance: Option<String>,
-    /// Whether there is any provider ID. Without one, the node could be any instance.
+    /// Whether its provider ID tells what it is. One such as `k3s://name` could be any instance.
     pub identified: bool,
     pub created: Timestamp,
     pub is_ready: bool,

@@ -268,7 +268,7 @@ impl fmt::Display for Outcome {
                 }
             }
             Self::NextRound { group } => write!(f, "waits to see which sizes {group} delivers"),
-            Self::Deferred { group } => write!(f, "waits for the last change to {group} to settle"),
+            Self::Deferred { group } => write!(f, "gets a node from {group} once the last order has settled"),
             Self::Unplaced { reason } => reason.0.fmt(f),
         }
     }

@@ -89,6 +89,8 @@ pub enum GroupFault {
     Shadow,
     #[error("Cluster Autoscaler is acting on it; take it out of Cluster Autoscaler's discovery, or stop that")]
     OtherAutoscaler,
+    #[error("the what-if leaves it nothing to launch")]
+    TakenAway,
     #[error("it is stuck in the state `modifying`")]
     StuckModifying,
 }

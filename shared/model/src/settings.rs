@@ -1,6 +1,6 @@
 use crate::SignedDuration;
 
-/// The ConfigMap `kube-system/spotfall`. `docs/settings.md` explains each field.
+/// The ConfigMap `kube-system/spotfall`. `docs/reference.md` explains each field.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub paused: bool,

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Budget, Claim, Group, Labels, LaunchFailure, Market, Node, Notice, Pod, PodSpec, Settings, Timestamp};
 
 /// Everything that one pass observed.
@@ -23,7 +25,7 @@ impl Snapshot {
 }
 
 /// What Cluster Autoscaler last said of itself.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OtherAutoscaler {
     pub seen: Timestamp,
     pub groups: Vec<String>,

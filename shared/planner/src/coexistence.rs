@@ -18,7 +18,7 @@ pub(crate) fn theirs(cluster: &ClusterState, now: Timestamp) -> &[String] {
 
 pub(crate) fn fault(group: &Group, cluster: &ClusterState, mode: Mode, now: Timestamp) -> Option<GroupFault> {
     match (mode, &group.fault) {
-        (Mode::Shadow, Some(GroupFault::Shadow)) => None,
+        (Mode::Shadow, Some(GroupFault::Shadow)) if !group.offerings.is_empty() => None,
         (Mode::Active, _) if theirs(cluster, now).contains(&group.name) => Some(GroupFault::OtherAutoscaler),
         (_, fault) => fault.clone(),
     }

@@ -29,7 +29,9 @@ impl Draft {
                 self.resized.insert(group.clone());
                 self.look_at(self.now);
             }
-            Action::Remove { .. } | Action::SuspendAzRebalance { .. } => self.look_at(self.now),
+            Action::Remove { .. } | Action::Terminate { .. } | Action::SuspendAzRebalance { .. } => {
+                self.look_at(self.now)
+            }
             Action::Heartbeat { .. } | Action::Unprotect { .. } => {}
             _ => self.look_soon(),
         }

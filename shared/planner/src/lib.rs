@@ -47,7 +47,9 @@ pub enum Mode {
 }
 
 pub fn plan(snapshot: &Snapshot, memory: &Memory, mode: Mode, now: Timestamp) -> Decision {
-    let mut memory = Memory { good_settings: snapshot.good_settings.clone(), ..memory.clone() };
+    let autoscaler =
+        snapshot.cluster.autoscaler.clone().filter(|_| !coexistence::theirs(&snapshot.cluster, now).is_empty());
+    let mut memory = Memory { good_settings: snapshot.good_settings.clone(), autoscaler, ..memory.clone() };
     let groups = observe::groups(snapshot, &mut memory, mode, now);
     let scene = Scene::new(snapshot, &groups, &mut memory, mode, now);
     let mut draft = Draft::new(&scene);

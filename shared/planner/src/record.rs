@@ -31,6 +31,9 @@ impl Recorder<'_> {
     pub fn intend(&mut self, action: &Action, group: &Group) {
         let at = self.now;
         let memory = self.memory.groups.entry(group.name.clone()).or_default();
+        if matches!(action, Action::ScaleUp { .. }) {
+            memory.last_order = Some(at);
+        }
         match action {
             Action::ScaleUp { launches, .. } if !launches.is_empty() => {
                 memory.launches.extend(launches.iter().cloned());
@@ -49,10 +52,8 @@ impl Recorder<'_> {
                 memory.write = Some(Write { from: *from, to: *to, at });
             }
             Action::Protect { instances, .. } => {
-                memory
-                    .guard
-                    .iter_mut()
-                    .for_each(|guard| guard.protected.extend(instances.iter().map(|it| it.id.clone())));
+                let guard = memory.guard.get_or_insert_with(|| Guard { quiet_since: at, ..Guard::default() });
+                guard.protected.extend(instances.iter().map(|instance| instance.id.clone()));
             }
             &(Action::Adopt { from, to, .. } | Action::Shrink { from, to, .. }) => {
                 memory.write = Some(Write { from, to, at })
@@ -72,6 +73,11 @@ impl Recorder<'_> {
         let memory = self.memory.groups.entry(group.name.clone()).or_default();
         match action {
             Action::Unprotect { .. } => memory.guard = None,
+            Action::CompleteHook { instance, hook, .. }
+                if group.hooks.last().is_some_and(|last| last.name == *hook) =>
+            {
+                memory.released.insert(instance.clone());
+            }
             Action::Heartbeat { instance, .. } => memory.heartbeats.extend([(instance.clone(), self.now)]),
             _ => {}
         }
@@ -103,7 +109,7 @@ impl Recorder<'_> {
         let memory = self.forget(group, launch);
         for (id, instance_type) in &reply.instances {
             let pool = Pool { instance_type: instance_type.clone(), zone: launch.zone.clone(), market };
-            memory.launched.insert(id.clone(), Launched { pool, at });
+            memory.launched.insert(id.clone(), Launched { pool, at, ours: true });
         }
         self.memory.recent_launches.push((at, reply.instances.len() as u32));
         let delivered: Units = reply.instances.iter().map(|(_, instance_type)| group.weight_of(instance_type)).sum();

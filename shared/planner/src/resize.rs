@@ -15,6 +15,7 @@ use crate::packing::{Channel, Packer};
 const LAUNCH_LIMIT: u32 = 100;
 
 pub(crate) fn plan(scene: &Scene, packer: &Packer, memory: &mut Memory, draft: &mut Draft) {
+    let is_blind = is_blind(scene, memory);
     let mut nodes: Vec<BTreeMap<&str, &NodeView>> = vec![BTreeMap::new(); scene.groups.len()];
     for view in &scene.nodes {
         if let Some((group, member)) = view.home {
@@ -35,11 +36,29 @@ pub(crate) fn plan(scene: &Scene, packer: &Packer, memory: &mut Memory, draft: &
         resize.adopt();
         resize.withdraw(!ordered.is_empty() || !new.is_empty());
         resize.guard();
-        resize.scale_up(&new);
+        if is_blind {
+            resize.draft.look_soon()
+        } else {
+            resize.scale_up(&new)
+        }
         if scene.settings.suspend_az_rebalance && !scene.settings.paused && group.rebalances_zones {
             draft.push(Action::SuspendAzRebalance { group: group.name.clone() });
         }
     }
+}
+
+/// Whether an order that is still on its way is in a group that cannot be read now. Its pods would
+/// look unprovided for. A node that is about to be lost waits only a moment for the fault to pass.
+fn is_blind(scene: &Scene, memory: &Memory) -> bool {
+    let is_urgent =
+        scene.nodes.iter().any(|view| matches!(view.standing, Standing::Leaving(removal) if removal.cause.is_forced()));
+    let settings = scene.settings;
+    memory.groups.values().filter_map(|group| group.unreadable_since.zip(group.last_order)).any(
+        |(unreadable, ordered)| {
+            !scene.has_passed(ordered, settings.on_demand_patience)
+                && (!is_urgent || !scene.has_passed(unreadable, settings.interruption_margin))
+        },
+    )
 }
 
 struct Resize<'r> {
@@ -77,12 +96,14 @@ impl Resize<'_> {
         if self.memory.guard.is_none() && self.nodes.values().any(|view| view.node.marks.protected_until.is_some()) {
             self.memory.guard = Some(Guard { quiet_since: self.scene.now, ..Guard::default() });
         }
-        let Some(to) =
-            self.covering_target().filter(|_| self.memory.guard.is_some() || !self.memory.launched.is_empty())
-        else {
-            return;
-        };
-        if self.draft.may_resize(self.group) {
+        let Some(to) = self.covering_target() else { return };
+        let (group, heaviest) =
+            (self.group, self.group.live_members().map(|member| member.weight).max().unwrap_or_default());
+        let is_ours = self.memory.guard.is_some() || self.memory.launched.values().any(|launched| launched.ours);
+        // A fleet sheds nothing, but would not replace a member that its target does not cover.
+        let is_uncovered =
+            group.kind != GroupKind::AutoScaling && !group.replaces_at_risk_spot && to - group.target >= heaviest;
+        if (is_ours || is_uncovered) && self.draft.may_resize(group) {
             self.draft.push(Action::Adopt { group: self.group.name.clone(), from: self.group.target, to });
         }
     }
@@ -118,7 +139,6 @@ impl Resize<'_> {
         if !is_quiet {
             guard.quiet_since = self.scene.now;
         }
-        guard.protected.retain(|id| self.group.live_members().any(|member| member.id == *id));
         let is_marked =
             |member: &Member| self.nodes.get(member.id.as_str()).map(|view| view.node.marks.protected_until.is_some());
         let is_ours = |member: &Member| guard.protected.contains(&member.id) || is_marked(member) == Some(true);

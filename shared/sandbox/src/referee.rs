@@ -22,7 +22,10 @@ pub(crate) struct Referee {
     pub unavoidable: usize,
     incapacitated: Vec<Timestamp>,
     amnesia: Option<Timestamp>,
+    forgotten: Vec<String>,
     meddling: Option<Timestamp>,
+    /// A request that has met an outage is rightly given up on.
+    last_outage: Option<Timestamp>,
 }
 
 impl Referee {
@@ -30,8 +33,18 @@ impl Referee {
         self.violations.push(format!("{:.0}: {violation}", cloud.now.strftime("%H:%M:%S")));
     }
 
-    pub(crate) fn note_amnesia(&mut self, now: Timestamp) {
-        self.amnesia = Some(now);
+    /// An instance that has no Node has nowhere but the table for the record of its protection.
+    pub(crate) fn note_amnesia(&mut self, cluster: &ClusterModel, cloud: &CloudModel) {
+        let is_marked = |id: &String| {
+            cluster
+                .state
+                .nodes
+                .iter()
+                .any(|node| node.instance.as_ref() == Some(id) && node.marks.protected_until.is_some())
+        };
+        self.forgotten
+            .extend(cloud.instances.iter().filter(|it| it.protected && !is_marked(&it.id)).map(|it| it.id.clone()));
+        self.amnesia = Some(cloud.now);
     }
 
     pub(crate) fn note_meddling(&mut self, now: Timestamp) {
@@ -99,6 +112,7 @@ impl Referee {
             pods.div_ceil(machines.map(|machine| slots(machine, spec)).filter(|slots| *slots > 0).min().unwrap_or(1))
                 * attempts.unwrap_or(1)
         };
+        self.last_outage = cloud.outages.first().map(|_| cloud.now).or(self.last_outage);
         self.needs.push_back((cloud.now, waiting.values().map(nodes).sum()));
         self.needs.pop_front_if(|(at, _)| *at + HINDSIGHT < cloud.now);
     }
@@ -136,7 +150,7 @@ impl Referee {
                 |instance: &&Instance| !is_doomed(instance) && instance.ready_at.is_some_and(|ready| now < ready);
             let heaviest =
                 cloud.machines_of(&other.spec).iter().map(|machine| other.spec.weight(machine)).max().unwrap_or(1);
-            let open = if cloud.outages.is_empty() {
+            let open = if self.last_outage.is_none_or(|at| at + 2 * HINDSIGHT < now) {
                 cloud.latest_target(index).saturating_sub(cloud.live_units(index)) / heaviest
             } else {
                 0
@@ -158,7 +172,7 @@ impl Referee {
     }
 
     /// What must hold once the faults have ended and the cluster has had time to settle.
-    pub(crate) fn loose_ends(cluster: &ClusterModel, cloud: &CloudModel, plan: &Plan) -> Vec<String> {
+    pub(crate) fn loose_ends(&self, cluster: &ClusterModel, cloud: &CloudModel, plan: &Plan) -> Vec<String> {
         let mut ends: Vec<_> = plan.actions.iter().map(|action| format!("the plan is not empty: {action}")).collect();
         let has_room =
             cluster.state.settings.max_nodes.is_none_or(|limit| cluster.state.nodes.len() + 2 <= limit as usize);
@@ -172,7 +186,10 @@ impl Referee {
             ends.push(format!("{} is still marked: {:?}", node.name, node.marks));
         }
         for instance in cloud.instances.iter().filter(|it| {
-            it.is_running() && (it.protected || it.ready_at.is_none() || matches!(it.state, State::Held(_)))
+            it.is_running()
+                && (it.protected && !self.forgotten.contains(&it.id)
+                    || it.ready_at.is_none()
+                    || matches!(it.state, State::Held(_)))
         }) {
             ends.push(format!("{} is still protected, held by a hook, or without a node", instance.id));
         }

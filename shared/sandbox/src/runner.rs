@@ -10,7 +10,6 @@ use spotfall_model::{SignedDuration, Timestamp};
 
 use crate::cloud::envelope;
 use crate::ports::Ports;
-use crate::referee::Referee;
 use crate::world::{STEP, World};
 use crate::{Faults, History, Scenario};
 
@@ -39,7 +38,7 @@ pub fn run(scenario: &Scenario, progress: impl Fn(SignedDuration)) -> Result<His
     })?;
     let world = world.into_inner();
     Ok(History {
-        loose_ends: Referee::loose_ends(&world.cluster, &world.cloud, &plan),
+        loose_ends: world.referee.loose_ends(&world.cluster, &world.cloud, &plan),
         entries: world.entries,
         samples: world.samples,
         unavoidable_deaths: world.referee.unavoidable,

@@ -162,7 +162,7 @@ impl World {
             Change::SetTarget { group, to } => self.set_target_by_hand(group, *to),
             Change::WipeTable {} => {
                 self.store = StoreModel::default();
-                self.referee.note_amnesia(self.cloud.now);
+                self.referee.note_amnesia(&self.cluster, &self.cloud);
                 self.say(Voice::Aws, "Spotfall's table is wiped");
             }
         }

@@ -81,9 +81,12 @@ fn assemble(
         // Without the list, or the weights, the members cannot be counted.
         if !account.fleet_members.contains_key(outline.name) || group.offerings.is_empty() {
             group.unlisted = status.fulfilled - group.live();
+        } else if status.replaces_at_risk_spot && status.fulfilled >= group.target {
+            group.superseded = group.live() - status.fulfilled;
         }
     }
     if declared.is_shadow {
+        declared.warnings.append(&mut declared.errors);
         group.fault = Some(GroupFault::Shadow);
     }
     if group.fault.is_none() && !declared.errors.is_empty() {
@@ -113,7 +116,7 @@ fn describe_auto_scaling_group(group: &mut Group, description: &AutoScalingGroup
         account.activities.iter().any(|it| it.auto_scaling_group_name == group.name && it.is_in_flight());
     group.hooks = (account.hooks.iter())
         .filter(|hook| hook.auto_scaling_group_name == group.name && hook.lifecycle_transition.ends_with("TERMINATING"))
-        .filter(|hook| hook.lifecycle_hook_name.to_lowercase().starts_with(HOOK_PREFIX))
+        .filter(|hook| hook.lifecycle_hook_name.starts_with(HOOK_PREFIX))
         .map(|hook| Hook {
             name: hook.lifecycle_hook_name.clone(),
             heartbeat_timeout: SignedDuration::from_secs(hook.heartbeat_timeout.into()),

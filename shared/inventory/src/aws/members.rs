@@ -39,14 +39,18 @@ impl Outline<'_> {
     }
 }
 
-/// Instances in standby, in a warm pool or being detached do not count, and are left out.
+/// Instances in standby, in a warm pool, being detached or retained by a hook do not count, and are left out.
 fn group_member(instance: &GroupInstance, account: &Account, distribution: Distribution) -> Option<Member> {
     let state = match instance.lifecycle_state.as_str() {
         "InService" => MemberState::InService,
         "Terminating:Wait" => MemberState::AwaitingHook,
-        state if state.starts_with("Pending") => MemberState::Pending,
+        "Terminating:Retained" => return None,
         state if state.starts_with("Terminat") => MemberState::Terminating,
-        _ => return None,
+        state if state.starts_with("Warmed") || state.starts_with("Detach") || state.ends_with("Standby") => {
+            return None;
+        }
+        // Also a root volume being replaced, and any state that is yet to be invented.
+        _ => MemberState::Pending,
     };
     let market = account.instances.get(&instance.instance_id).map_or(distribution.markets()[0], market);
     let version = instance

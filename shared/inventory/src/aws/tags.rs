@@ -35,7 +35,7 @@ type Setter = fn(&mut Declared, &str) -> Result<(), Expected>;
 const OWN_TAGS: [(&str, Setter); 10] = [
     ("spotfall/cluster", |_, _| Ok(())),
     ("spotfall/enabled", |_, text| flag(text).map(drop)),
-    ("spotfall/mode", |tags, text| is_shadow(text).map(|it| tags.is_shadow = it)),
+    ("spotfall/mode", set_mode),
     ("spotfall/min-size", |tags, text| whole(text).map(|it| tags.min = Some(it))),
     ("spotfall/max-size", |tags, text| whole(text).map(|it| tags.max = Some(it))),
     ("spotfall/priority", |tags, text| whole(text).map(|it| tags.priority = Some(it))),
@@ -101,12 +101,10 @@ impl Declared {
     }
 }
 
-fn is_shadow(mode: &str) -> Result<bool, Expected> {
-    match mode.to_lowercase().as_str() {
-        "shadow" => Ok(true),
-        "active" => Ok(false),
-        _ => Err("shadow or active"),
-    }
+/// A mode that cannot be read counts as shadow.
+fn set_mode(declared: &mut Declared, mode: &str) -> Result<(), Expected> {
+    declared.is_shadow = !mode.eq_ignore_ascii_case("active");
+    if declared.is_shadow && !mode.eq_ignore_ascii_case("shadow") { Err("shadow or active") } else { Ok(()) }
 }
 
 fn taint(key: &str, text: &str) -> Option<Taint> {

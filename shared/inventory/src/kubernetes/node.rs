@@ -44,7 +44,7 @@ pub(super) fn node(Object { metadata, spec, status }: NodeObject) -> Node {
     let last_segment = spec.provider_id.strip_prefix("aws://").and_then(|path| path.rsplit('/').next());
     Node {
         instance: last_segment.filter(|id| id.starts_with("i-")).map(str::to_owned),
-        identified: !spec.provider_id.is_empty(),
+        identified: ["aws://", "eks-hybrid://"].iter().any(|scheme| spec.provider_id.starts_with(scheme)),
         created,
         is_ready: ready.is_some_and(|ready| ready.status == "True"),
         since: ready.and_then(|ready| ready.last_transition_time).unwrap_or(created),

@@ -56,7 +56,7 @@ settings! {
     "max-unready-percent" => max_unready_percent: percent,
     "ok-unready-count" => ok_unready_count: whole,
     "disruption-percent" => disruption_percent: percent,
-    "settle-time" => settle_time: pause,
+    "settle-time" => settle_time: duration,
     "drain-timeout" => drain_timeout: pause,
     "detach-timeout" => detach_timeout: duration,
     "interruption-margin" => interruption_margin: duration,

@@ -2,8 +2,13 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use spotfall_model::{
-    Boot, Group, GroupFault, GroupMemory, Member, MemberState, Node, Settings, Timestamp, Units, after,
+    Boot, Group, GroupFault, GroupMemory, Launched, Member, MemberState, Node, Settings, SignedDuration, Timestamp,
+    Units, after,
 };
+
+/// After this long a launch has either happened, and the group shows it, or never will. To replay
+/// it then would buy for demand that may have gone.
+const REPLAYED_FOR: SignedDuration = SignedDuration::from_secs(40);
 
 /// A group as it will read once AWS shows everything that we have done to it.
 pub(crate) struct GroupView {
@@ -19,10 +24,12 @@ impl GroupView {
         let is_recent = |at: Timestamp| now < after(at, settings.stale_read_timeout);
         memory.write.take_if(|write| !is_recent(write.at) && !read.modifying);
         let awaits_adoption = |at: Timestamp| read.live() > read.target && now < after(at, settings.on_demand_patience);
-        memory.launched.retain(|_, launched| is_recent(launched.at) || awaits_adoption(launched.at));
+        memory.launched.retain(|_, launched| is_recent(launched.at) || launched.ours && awaits_adoption(launched.at));
         memory.ended.retain(|_, at| is_recent(*at));
-        memory.launches.retain(|launch| now < after(launch.at, settings.on_demand_patience));
+        memory.launches.retain(|launch| now < after(launch.at, REPLAYED_FOR));
         memory.launch_denied_until.take_if(|until| *until <= now);
+        let is_unreadable = matches!(read.fault, Some(GroupFault::Unreadable { .. }));
+        memory.unreadable_since = is_unreadable.then(|| memory.unreadable_since.unwrap_or(now));
         memory.modifying_since = read.modifying.then(|| memory.modifying_since.unwrap_or(now));
 
         let mut view = Self {
@@ -88,10 +95,21 @@ pub(super) fn note_boots(
     settings: &Settings,
     now: Timestamp,
 ) {
+    if !group.unlisted.is_zero() {
+        return;
+    }
     let mut known = std::mem::take(&mut memory.booting);
     for member in group.live_members() {
         let node = nodes.get(member.id.as_str());
-        let witnessed = !memory.orders.is_empty() || memory.launched.contains_key(&member.id);
+        let witnessed =
+            !memory.orders.is_empty() || memory.launched.get(&member.id).is_some_and(|launched| launched.ours);
+        if node.is_none() && !known.contains_key(&member.id) {
+            memory.launched.entry(member.id.clone()).or_insert(Launched {
+                pool: member.pool.clone(),
+                at: now,
+                ours: false,
+            });
+        }
         let is_new = node.is_none_or(|node| super::node::is_young(node, settings, now));
         let since = node.map_or(now, |node| node.created);
         let boot = known.remove(&member.id).or(is_new.then_some(Boot { since, witnessed, failed: false }));

@@ -91,8 +91,11 @@ fn note_notices(snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) {
         else {
             continue;
         };
-        if memory.notices.get(&notice.instance).is_some_and(|known| known.kind >= notice.kind) {
-            continue;
+        match (memory.notices.get(&notice.instance).map(|known| known.kind), notice.kind) {
+            // Maintenance can be put off to a new date, or end.
+            (Some(NoticeKind::Maintenance), NoticeKind::Maintenance | NoticeKind::MaintenanceOver) => {}
+            (Some(known), new) if known >= new => continue,
+            _ => {}
         }
         memory.notices.insert(notice.instance.clone(), notice.clone());
         if notice.kind == NoticeKind::Interruption {

@@ -182,7 +182,15 @@ fn check_boot(scene: &Scene, (group, member): (usize, &Member), problem: &str, m
 
 /// The removal that is under way on the node, or the forced one that must begin.
 fn removal(scene: &Scene, node: &Node, home: Option<(usize, &Member)>, notice: Option<&Notice>) -> Option<Removal> {
-    let stored = node.marks.removal;
+    // Maintenance that is put off, or over, no longer forces anything.
+    let is_called_off = |stored: &Removal| {
+        stored.cause == Cause::MaintenanceDue
+            && notice.is_some_and(|it| it.kind == NoticeKind::MaintenanceOver || it.deadline > stored.deadline)
+    };
+    let stored = node
+        .marks
+        .removal
+        .map(|stored| if is_called_off(&stored) { Removal { cause: Cause::Maintenance, ..stored } } else { stored });
     if home.is_some_and(|(group, _)| scene.groups[group].is_others()) {
         return stored;
     }

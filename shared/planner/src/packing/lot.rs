@@ -34,30 +34,24 @@ impl Lot {
     }
 
     fn size(&mut self, channel: &Channel) {
-        let bins_in = |room: &Resources| {
-            if self.is_exclusive { 1 } else { self.envelope.times_in(room).clamp(1, self.bins as i64) as u64 }
-        };
-        // Each offering's weight, and the bins that it holds.
-        let yields: Vec<(u64, u64)> = channel
-            .offerings
-            .iter()
-            .zip(channel.profile.rooms())
-            .map(|(offering, room)| (offering.weight.0.into(), bins_in(room)))
+        let rooms = channel.offerings.iter().zip(channel.profile.rooms());
+        // Each offering's weight, and the bins that it has room for.
+        let sizes: Vec<(u64, u64)> = rooms
+            .map(|(offering, room)| (offering.weight.0.into(), self.envelope.times_in(room).max(1) as u64))
             .collect();
+        let yields = || sizes.iter().map(|&(weight, bins)| (weight, if self.is_exclusive { 1 } else { bins }));
         let (bins, least) = (self.bins as u64, u64::from(channel.least_weight().0));
 
-        let mut units = yields.iter().map(|(weight, held)| (bins * weight).div_ceil(*held)).max().unwrap_or(0);
+        // One unit more than the poorest mix could spend on one bin too few. AWS covers it with a whole instance.
+        let mut units =
+            yields().map(|(weight, held)| (bins - 1) * weight / held + 1).max().unwrap_or(1).next_multiple_of(least);
         if channel.is_ordered_in_rounds {
             // At most twice the demand, should AWS deliver only the most generous offering.
-            let rooms = channel.offerings.iter().zip(channel.profile.rooms());
-            let generous = rooms.map(|(offering, room)| {
-                2 * bins * u64::from(offering.weight.0) / self.envelope.times_in(room).max(1) as u64
-            });
-            units = units.min(generous.min().unwrap_or(0));
+            units = sizes.iter().map(|(weight, held)| 2 * bins * weight / held).fold(units, u64::min).max(least);
         }
-        units = units.max(least);
         self.units = Units(units.try_into().unwrap_or(u32::MAX));
-        self.sure_bins = yields.iter().map(|(weight, held)| units * held / weight).min().unwrap_or(0).max(1) as usize;
+        self.sure_bins =
+            yields().map(|(weight, held)| units.saturating_mul(held).div_ceil(weight)).min().unwrap_or(1) as usize;
     }
 }
 

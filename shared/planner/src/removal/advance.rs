@@ -66,7 +66,11 @@ impl<'a> Drain<'_, 'a> {
         let is_going = view.home.is_none_or(|(_, member)| member.state == MemberState::Terminating);
         let is_occupied = view.tenants().any(|pod| self.is_alive(pod));
         let is_held = view.home.is_some_and(|(_, member)| !member.is_live());
-        if !is_held && !is_occupied && scene.has_passed(removal.deadline, OVERDUE) {
+        if !is_held
+            && !is_occupied
+            && (removal.step != Step::Draining || is_going)
+            && scene.has_passed(removal.deadline, OVERDUE)
+        {
             return Err(Undo::TimedOut);
         }
         if view.node.marks.removal != Some(removal) {
@@ -81,10 +85,11 @@ impl<'a> Drain<'_, 'a> {
         } else if !is_held && view.running_tenants().next().is_some() && scene.has_passed(removal.deadline, OVERDUE) {
             return Err(Undo::TimedOut);
         }
-        if scene.has_passed(removal.since, BRISK_FOR) {
-            self.draft.look_in_a_while()
-        } else {
-            self.draft.look_soon()
+        match (scene.has_passed(removal.since, BRISK_FOR), removal.step) {
+            (false, _) => self.draft.look_soon(),
+            // Only another tool's hook can still be holding it, which the tick will notice.
+            (true, Step::Ending) => {}
+            (true, _) => self.draft.look_in_a_while(),
         }
 
         match removal.step {
@@ -157,8 +162,11 @@ impl<'a> Drain<'_, 'a> {
         for pod in daemons.filter(|pod| view.node.is_ready && pod.spec.eviction.evict_daemon.unwrap_or(by_default)) {
             self.draft.push(Action::Evict { pod: (*pod).into(), node: view.node.name.clone(), force: false });
         }
-        let deadline =
-            if removal.cause.is_forced() { removal.deadline } else { after(scene.now, scene.settings.detach_timeout) };
+        let deadline = if removal.cause.is_forced() {
+            removal.deadline.max(scene.now)
+        } else {
+            after(scene.now, scene.settings.detach_timeout)
+        };
         self.draft.record_removal(view.node, Removal { step: Step::Ending, since: scene.now, deadline, ..removal });
     }
 
