@@ -2,7 +2,9 @@
 
 use spotfall_inventory::WhatIf;
 use spotfall_inventory::aws::Account;
-use spotfall_model::{Action, ClusterState, GroupFault, Memory, Plan, Price, Snapshot, Status, Timestamp};
+use spotfall_model::{
+    Action, ClusterState, GroupFault, Memory, Plan, Price, SignedDuration, Snapshot, Status, Timestamp, after,
+};
 use spotfall_planner::Decision;
 use spotfall_planner::record::Recorder;
 
@@ -10,8 +12,13 @@ use crate::apply::Applier;
 use crate::lease::Lease;
 use crate::metrics::Gauges;
 use crate::{
-    Announcement, Clock, Cloud, Cluster, Engine, Error, Fault, Invocation, Mode, Report, Signal, Store, reports,
+    Announcement, CALL_TIMEOUT, Clock, Cloud, Cluster, Engine, Error, Fault, Invocation, Mode, Report, Signal, Store,
+    reports,
 };
+
+/// The lease is not renewed while the planner runs, and must not run out.
+const PLANNING_TIME: SignedDuration = SignedDuration::from_secs(8);
+const LEAST_PLANNING_TIME: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Passed {
@@ -114,7 +121,11 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         }
 
         let snapshot = observe(name, self.cluster, self.cloud, listed, &stored, &signals).await?;
-        let Decision { mut plan, mut memory, .. } = spotfall_planner::plan(&snapshot, &stored, self.mode, clock.now());
+        let stop_at = after(clock.now(), PLANNING_TIME)
+            .min(after(invocation.deadline, -CALL_TIMEOUT * 2))
+            .max(after(clock.now(), LEAST_PLANNING_TIME));
+        let Decision { mut plan, mut memory, .. } =
+            spotfall_planner::plan_in_time(&snapshot, &stored, self.mode, clock.now(), &|| clock.now() > stop_at);
         reports::log(&plan, self.mode);
         if self.mode == Mode::Active && snapshot.groups.iter().any(|group| group.fault == Some(GroupFault::Shadow)) {
             reports::log_shadow_groups(

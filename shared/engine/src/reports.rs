@@ -105,7 +105,7 @@ pub(crate) fn of(plan: &Plan, results: &[Applied], memory: &mut Memory, now: Tim
         }
     }
 
-    let is_news = |outcome: &Outcome| matches!(outcome, Outcome::Unplaced { reason } if reason.0 != Unplaced::Untried);
+    let is_news = |outcome: &Outcome| matches!(outcome, Outcome::Unplaced { reason } if !matches!(reason.0, Unplaced::Untried | Unplaced::OutOfTime));
     let unplaced: Vec<_> = plan.pods.iter().filter(|pods| is_news(&pods.outcome.0)).collect();
     for (name, workload) in &mut memory.workloads {
         workload.reported.take_if(|_| unplaced.iter().all(|pods| pods.workload != *name));

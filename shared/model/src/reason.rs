@@ -169,6 +169,8 @@ pub enum Unplaced {
     NoRoom,
     #[error("fits {group}, so it is left to Cluster Autoscaler until {until:.0}")]
     LeftToAutoscaler { group: String, until: Timestamp },
+    #[error("was not reached before planning had to stop, and is left for the next pass")]
+    OutOfTime,
     #[error("has not been tried by the scheduler yet")]
     Untried,
     #[error("has scheduling gates")]

@@ -58,6 +58,16 @@ impl Resources {
         self.iter().find(|(name, amount)| *amount > room.get(name)).map(|(name, _)| name)
     }
 
+    /// As `short_in(room).is_none()`, and quick, since it is asked of every node for every kind of pod.
+    pub fn fits_in(&self, room: &Self) -> bool {
+        let fits = |amount: i64, free: i64| amount <= free.max(0);
+        fits(self.milli_cpu, room.milli_cpu)
+            && fits(self.memory, room.memory)
+            && fits(self.pods, room.pods)
+            && fits(self.ephemeral_storage, room.ephemeral_storage)
+            && self.extended.iter().all(|(name, amount)| fits(*amount, room.get(name)))
+    }
+
     /// How many times over this fits in `room`.
     pub fn times_in(&self, room: &Self) -> i64 {
         self.iter().map(|(name, amount)| room.get(name).max(0) / amount).min().unwrap_or(i64::MAX)

@@ -47,17 +47,31 @@ pub enum Mode {
 }
 
 pub fn plan(snapshot: &Snapshot, memory: &Memory, mode: Mode, now: Timestamp) -> Decision {
+    plan_in_time(snapshot, memory, mode, now, &|| false)
+}
+
+/// Stops placing pods once `must_stop` says so. What is placed by then is still ordered for, and
+/// nothing is withdrawn or removed on the strength of a plan that is not whole.
+pub fn plan_in_time(
+    snapshot: &Snapshot,
+    memory: &Memory,
+    mode: Mode,
+    now: Timestamp,
+    must_stop: &dyn Fn() -> bool,
+) -> Decision {
     let autoscaler =
         snapshot.cluster.autoscaler.clone().filter(|_| !coexistence::theirs(&snapshot.cluster, now).is_empty());
     let mut memory = Memory { good_settings: snapshot.good_settings.clone(), autoscaler, ..memory.clone() };
     let groups = observe::groups(snapshot, &mut memory, mode, now);
-    let scene = Scene::new(snapshot, &groups, &mut memory, mode, now);
+    let scene = Scene::new(snapshot, &groups, &mut memory, mode, now, must_stop);
     let mut draft = Draft::new(&scene);
 
     let demand = demand::gather(&scene, &memory);
     let channels = Channels::new(&scene, &memory);
-    let mut packer = Packer::new(&scene, &channels, &memory);
-    let placements = packer.pack(&demand.batches);
+    let (packer, placements) = packing::pack(Packer::new(&scene, &channels, &memory), &demand.batches);
+    if scene.was_cut_short.get() {
+        draft.look_soon();
+    }
 
     resize::plan(&scene, &packer, &mut memory, &mut draft);
     let (pods, fail_overs) = report::pods(&demand, &placements, &packer, &draft);

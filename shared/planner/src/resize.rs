@@ -114,7 +114,7 @@ impl Resize<'_> {
         if group.fault.is_some() || self.scene.settings.paused {
             return;
         }
-        let can_tell = !self.scene.cluster.incomplete;
+        let can_tell = self.scene.is_whole();
         let mut unwanted = Units::ZERO;
         for order in &self.memory.orders {
             if order.lapsed || (order.ours && can_tell && !is_wanted) {

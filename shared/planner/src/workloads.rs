@@ -61,7 +61,7 @@ fn last_purchase(memory: &WorkloadMemory, workload: &str, requests: Option<&Reso
         let mut free = view.node.shape.allocatable.clone();
         view.pods.iter().for_each(|pod| free -= &pod.spec.requests);
         view.standing == Standing::Usable
-            && requests.is_some_and(|it| view.tenants().next().is_none() || it.short_in(&free).is_none())
+            && requests.is_some_and(|it| view.tenants().next().is_none() || it.fits_in(&free))
     };
     if nodes.iter().any(|view| view.tenants().any(|pod| pod.spec.workload == workload)) {
         Purchase::Used

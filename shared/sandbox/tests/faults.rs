@@ -179,7 +179,7 @@ fn variable(name: &str) -> Option<u64> {
 }
 
 #[test]
-fn no_history_breaks_a_promise() {
+fn fault_histories_break_no_promise() {
     if let Some(scenario) = variable("SPOTFALL_SEED").map(history) {
         println!("{:?}\n{:?}\n{:?}", scenario.groups, scenario.workloads, scenario.faults);
         let history = spotfall_sandbox::run(&scenario, |_| {}).unwrap();
@@ -205,6 +205,28 @@ fn no_history_breaks_a_promise() {
     let failures = failures.into_inner().unwrap();
     println!("{count} histories; in {unavoidable:?}, a late launch was shed while Spotfall could not act");
     assert!(failures.is_empty(), "{} of {count} histories failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// Each of these seeds once showed the fault that it is named for.
+macro_rules! regressions {
+    ($($name:ident: $($seed:literal)*;)*) => {$(
+        #[test]
+        fn $name() {
+            $(assert_eq!(objections(&history($seed)), [""; 0], "seed {}", $seed);)*
+        }
+    )*};
+}
+
+regressions! {
+    a_failed_table_call_does_not_end_the_follower: 20 1544;
+    a_stale_read_does_not_hide_a_new_member: 841 436 966 1248;
+    a_fleets_surplus_is_adopted: 254 1779 1796 1847;
+    an_old_launch_is_not_replayed_for_demand_that_has_gone: 129 262;
+    a_group_that_cannot_be_read_does_not_get_its_order_bought_again: 1760 1327 820;
+    one_pod_is_not_ordered_two_instances_of_a_weighted_group: 1410 1919;
+    a_weighted_decrement_leaves_no_surplus_to_shed: 2682;
+    a_stray_is_ended_after_the_last_node_has_gone: 1856;
+    a_warned_node_is_not_ended_under_a_binding_in_flight: 5046;
 }
 
 #[test]

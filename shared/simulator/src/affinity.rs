@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use spotfall_model::{AffinityTerm, Misfit, PodSpec};
 
 use crate::Simulation;
-use crate::host::{Host, Resident};
-use crate::profile::Domain;
+use crate::host::Host;
+use crate::topology::{Counts, Domain, Key};
 
 pub(crate) struct Affinities<'a> {
     attractions: Vec<Presence<'a>>,
@@ -17,10 +17,11 @@ pub(crate) struct Affinities<'a> {
 
 /// Where some set of pods runs.
 struct Presence<'a> {
-    topology_key: &'a str,
+    key: Key<'a>,
     /// By kind of pod.
     members: Vec<bool>,
-    domains: BTreeMap<String, i64>,
+    pods: Counts,
+    total: i64,
 }
 
 impl<'a> Affinities<'a> {
@@ -28,7 +29,8 @@ impl<'a> Affinities<'a> {
         let kinds = &simulation.kinds;
         // Only a pod that matches all the affinity terms at once counts for any of them.
         let attracts = |other: &PodSpec| pod.affinity.iter().all(|term| simulation.term_selects(term, other));
-        let attraction = |term: &'a AffinityTerm| Presence::new(&term.topology_key, kinds.matching(attracts));
+        let attraction =
+            |term: &'a AffinityTerm| Presence::new(&term.topology_key, kinds.matching(attracts), simulation);
 
         let mut repelling: BTreeMap<&str, Vec<bool>> = BTreeMap::new();
         for (kind, other) in kinds.specs.iter().enumerate() {
@@ -40,41 +42,29 @@ impl<'a> Affinities<'a> {
         }
         Self {
             attractions: pod.affinity.iter().map(attraction).collect(),
-            repulsions: repelling.into_iter().map(|(key, members)| Presence::new(key, members)).collect(),
+            repulsions: repelling.into_iter().map(|(key, members)| Presence::new(key, members, simulation)).collect(),
             attracts_itself: attracts(pod),
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.attractions.is_empty() && self.repulsions.is_empty()
-    }
-
-    pub(crate) fn count(&mut self, host: &Host, residents: &[Resident], sign: i64) {
-        for presence in self.attractions.iter_mut().chain(&mut self.repulsions) {
-            presence.count(host, residents, sign);
-        }
+    pub(crate) fn count_pod(&mut self, host: &Host, kind: usize, sign: i64) {
+        let presences = self.attractions.iter_mut().chain(&mut self.repulsions);
+        presences.filter(|presence| presence.members[kind]).for_each(|presence| presence.add(host, sign));
     }
 
     pub(crate) fn check(&self, host: &Host) -> Result<(), Misfit> {
         // The first pod of a set that attracts itself has to start somewhere.
-        let is_first = self.attracts_itself && self.attractions.iter().all(|presence| presence.domains.is_empty());
-        for presence in &self.attractions {
-            let topology_key = || presence.topology_key.to_owned();
-            match host.domain(presence.topology_key) {
-                Domain::Known(domain) if is_first || presence.domains.contains_key(domain) => {}
-                Domain::Known(_) => return Err(Misfit::Affinity { topology_key: topology_key() }),
-                Domain::Absent => return Err(Misfit::MissingTopology { topology_key: topology_key() }),
-                Domain::Uncertain => return Err(Misfit::UncertainTopology { topology_key: topology_key() }),
+        let is_first = self.attracts_itself && self.attractions.iter().all(|presence| presence.total == 0);
+        for Presence { key, pods, .. } in &self.attractions {
+            if pods.get(key.require(&host.domains)?) == 0 && !is_first {
+                return Err(Misfit::Affinity { topology_key: key.name.to_owned() });
             }
         }
-        for presence in &self.repulsions {
-            let topology_key = || presence.topology_key.to_owned();
-            match host.domain(presence.topology_key) {
-                Domain::Known(domain) if presence.domains.contains_key(domain) => {
-                    return Err(Misfit::AntiAffinity { topology_key: topology_key() });
-                }
-                Domain::Uncertain => return Err(Misfit::UncertainTopology { topology_key: topology_key() }),
-                Domain::Known(_) | Domain::Absent => {}
+        for Presence { key, pods, .. } in
+            self.repulsions.iter().filter(|presence| host.domains[presence.key.index] != Domain::Absent)
+        {
+            if pods.get(key.require(&host.domains)?) > 0 {
+                return Err(Misfit::AntiAffinity { topology_key: key.name.to_owned() });
             }
         }
         Ok(())
@@ -82,19 +72,17 @@ impl<'a> Affinities<'a> {
 }
 
 impl<'a> Presence<'a> {
-    fn new(topology_key: &'a str, members: Vec<bool>) -> Self {
-        Self { topology_key, members, domains: BTreeMap::new() }
+    fn new(topology_key: &'a str, members: Vec<bool>, simulation: &Simulation<'a>) -> Self {
+        let mut presence =
+            Self { key: simulation.key(topology_key), members: Vec::new(), pods: Counts::default(), total: 0 };
+        simulation.residents(&members).for_each(|(host, _)| presence.add(host, 1));
+        Self { members, ..presence }
     }
 
-    fn count(&mut self, host: &Host, residents: &[Resident], sign: i64) {
-        let members = residents.iter().filter(|resident| self.members[resident.kind]).count() as i64;
-        if members > 0
-            && let Domain::Known(domain) = host.domain(self.topology_key)
-        {
-            let total = self.domains.remove(domain).unwrap_or(0) + sign * members;
-            if total > 0 {
-                self.domains.insert(domain.to_owned(), total);
-            }
+    fn add(&mut self, host: &Host, pods: i64) {
+        if let Domain::Known(domain) = host.domains[self.key.index] {
+            self.pods.add(domain, pods);
+            self.total += pods;
         }
     }
 }

@@ -11,6 +11,7 @@ mod placer;
 mod profile;
 mod simulation;
 mod spread;
+mod topology;
 mod volumes;
 
 pub use host::HostId;

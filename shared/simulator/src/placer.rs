@@ -23,13 +23,7 @@ impl<'s, 'a> Placer<'s, 'a> {
         let volumes = Volumes::of(pod, simulation)?;
         let spreads = pod.spread.iter().map(|constraint| Spread::new(constraint, pod, simulation)).collect();
         let affinities = Affinities::new(pod, simulation);
-        let mut placer = Self { simulation, pod, volumes, spreads, affinities };
-        if !placer.spreads.is_empty() || !placer.affinities.is_empty() {
-            for index in 0..placer.simulation.hosts.len() {
-                placer.count_host(HostId(index), 1);
-            }
-        }
-        Ok(placer)
+        Ok(Self { simulation, pod, volumes, spreads, affinities })
     }
 
     pub fn check(&self, host: HostId) -> Result<(), Misfit> {
@@ -48,42 +42,51 @@ impl<'s, 'a> Placer<'s, 'a> {
     /// A quick test that rules out most hosts of a busy cluster.
     pub fn has_room(&self, host: HostId) -> bool {
         let host = &self.simulation.hosts[host.0];
-        !host.is_removed && self.pod.requests.short_in(&host.free).is_none()
+        !host.is_removed && self.pod.requests.fits_in(&host.free)
     }
 
     /// Checks a node that would be added for this pod. Its mere presence can change the spread.
     pub fn check_planned(&mut self, profile: &Rc<Profile<'a>>) -> Result<(), Misfit> {
         let host = self.add_planned(profile);
         let verdict = self.check(host);
-        self.count_host(host, -1);
-        self.simulation.hosts.pop();
+        self.count_planned(host, -1);
+        self.simulation.pop();
         verdict
     }
 
     pub fn add_planned(&mut self, profile: &Rc<Profile<'a>>) -> HostId {
         let host = self.simulation.add_planned(Rc::clone(profile));
-        self.count_host(host, 1);
+        self.count_planned(host, 1);
         host
     }
 
     pub fn place(&mut self, host: HostId) {
-        let resident = self.simulation.settle(host, self.pod, false);
-        let host = &self.simulation.hosts[host.0];
+        self.simulation.settle(host, self.pod, false);
         self.volumes.note_placed();
-        self.spreads.iter_mut().for_each(|spread| spread.count_resident(host, resident));
-        self.affinities.count(host, &[resident], 1);
+        self.count_pod(host, self.pod, 1);
     }
 
     pub fn free(&self, host: HostId) -> &Resources {
         self.simulation.free(host)
     }
 
-    fn count_host(&mut self, host: HostId, sign: i64) {
-        let host = &self.simulation.hosts[host.0];
-        if !host.is_removed {
-            self.spreads.iter_mut().for_each(|spread| spread.count_host(host, sign));
-            self.affinities.count(host, &host.residents, sign);
-        }
+    /// What the host has when it holds only the DaemonSet pods that it is waiting for.
+    pub fn room(&self, host: HostId) -> &Resources {
+        self.simulation.hosts[host.0].profile.room()
+    }
+
+    fn count_planned(&mut self, host: HostId, sign: i64) {
+        self.spreads.iter_mut().for_each(|spread| spread.adjust(&self.simulation.hosts[host.0], sign, 0));
+        Rc::clone(&self.simulation.hosts[host.0].profile)
+            .daemons
+            .iter()
+            .for_each(|daemon| self.count_pod(host, daemon, sign));
+    }
+
+    fn count_pod(&mut self, host: HostId, pod: &Arc<PodSpec>, sign: i64) {
+        let (host, kind) = (&self.simulation.hosts[host.0], self.simulation.kinds.index(pod));
+        self.spreads.iter_mut().for_each(|spread| spread.count_pod(host, kind, sign));
+        self.affinities.count_pod(host, kind, sign);
     }
 }
 

@@ -28,15 +28,6 @@ impl Form<'_> {
     }
 }
 
-/// The value of a topology key on a host.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Domain<'a> {
-    Known(&'a str),
-    Absent,
-    /// The forms disagree.
-    Uncertain,
-}
-
 impl<'a> Profile<'a> {
     /// `daemon_sets` are those whose pods the node does not have yet.
     pub fn new(shapes: impl IntoIterator<Item = Cow<'a, NodeShape>>, daemon_sets: &[&'a Arc<PodSpec>]) -> Self {
@@ -124,16 +115,6 @@ impl<'a> Profile<'a> {
     pub(crate) fn poorest_in(&self, resource: &str) -> String {
         let poorest = self.forms.iter().min_by_key(|form| form.room.get(resource));
         poorest.map(|form| form.label(labels::INSTANCE_TYPE)).unwrap_or_default()
-    }
-
-    pub(crate) fn domain(&self, key: &str) -> Domain<'_> {
-        let mut values = self.labels().map(|labels| labels.get(key));
-        let first = values.next().flatten();
-        match first {
-            _ if values.any(|value| value != first) => Domain::Uncertain,
-            Some(value) => Domain::Known(value),
-            None => Domain::Absent,
-        }
     }
 }
 

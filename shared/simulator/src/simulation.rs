@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -5,6 +6,7 @@ use std::sync::Arc;
 use spotfall_model::{AffinityTerm, Claim, ClusterState, Labels, Misfit, Node, Pod, PodSpec, Resources};
 
 use crate::host::{Host, HostId, Resident};
+use crate::topology::{Key, Topology};
 use crate::{Placer, Profile};
 
 /// Hosts and the pods on them. Clone it to try something out.
@@ -12,7 +14,11 @@ use crate::{Placer, Profile};
 pub struct Simulation<'a> {
     state: &'a ClusterState,
     pub(crate) kinds: Rc<Kinds<'a>>,
+    /// It only ever grows, so clones can share it.
+    topology: Rc<RefCell<Topology<'a>>>,
     pub(crate) hosts: Vec<Host<'a>>,
+    /// By kind. A clone shares each list until it adds to it.
+    residents: Vec<Rc<Vec<Resident>>>,
 }
 
 /// The distinct pod specs, so that a selector is matched once for each and not once for each pod.
@@ -45,7 +51,9 @@ impl<'a> Simulation<'a> {
     pub fn new(state: &'a ClusterState) -> Self {
         let mut kinds = Kinds::default();
         state.pods.iter().map(|pod| &pod.spec).chain(&state.daemon_sets).for_each(|spec| kinds.register(spec));
-        Self { state, kinds: Rc::new(kinds), hosts: Vec::new() }
+        let (mut topology, residents) = (Topology::default(), kinds.specs.iter().map(|_| Rc::default()).collect());
+        kinds.specs.iter().for_each(|spec| topology.register(spec));
+        Self { state, kinds: Rc::new(kinds), topology: Rc::new(topology.into()), hosts: Vec::new(), residents }
     }
 
     /// Adds a node that exists, with its pods.
@@ -81,34 +89,55 @@ impl<'a> Simulation<'a> {
     }
 
     fn push(&mut self, name: Rc<str>, is_planned: bool, profile: Rc<Profile<'a>>) -> HostId {
-        let resident = |daemon| Resident { kind: self.kinds.index(daemon), is_terminating: false };
+        let id = HostId(self.hosts.len());
+        for daemon in &profile.daemons {
+            Rc::make_mut(&mut self.residents[self.kinds.index(daemon)])
+                .push(Resident { host: id, is_terminating: false });
+        }
         self.hosts.push(Host {
+            domains: self.topology.borrow_mut().locate(&profile, is_planned.then_some(&name)).into(),
             name,
-            is_planned,
             is_removed: false,
             free: profile.room.clone(),
             ports: profile.daemons.iter().flat_map(|daemon| &daemon.host_ports).collect(),
             attachments: Default::default(),
-            residents: profile.daemons.iter().copied().map(resident).collect(),
             profile,
         });
-        HostId(self.hosts.len() - 1)
+        id
     }
 
-    pub(crate) fn settle(&mut self, host: HostId, pod: &'a Arc<PodSpec>, is_terminating: bool) -> Resident {
-        let resident = Resident { kind: self.kinds.index(pod), is_terminating };
+    /// Takes back the host that was added last, before any pod was placed on it.
+    pub(crate) fn pop(&mut self) {
+        for daemon in self.hosts.pop().iter().flat_map(|host| &host.profile.daemons) {
+            Rc::make_mut(&mut self.residents[self.kinds.index(daemon)]).pop();
+        }
+    }
+
+    pub(crate) fn settle(&mut self, id: HostId, pod: &'a Arc<PodSpec>, is_terminating: bool) {
+        Rc::make_mut(&mut self.residents[self.kinds.index(pod)]).push(Resident { host: id, is_terminating });
         let attachments: Vec<_> =
             pod.claims.iter().filter_map(|name| self.claim(pod, name)?.attachment.as_ref()).collect();
-        let host = &mut self.hosts[host.0];
+        let host = &mut self.hosts[id.0];
         host.free -= &pod.requests;
         host.ports.extend(&pod.host_ports);
         host.attachments.extend(attachments);
-        host.residents.push(resident);
-        resident
     }
 
-    pub(crate) fn present_hosts(&self) -> impl Iterator<Item = &Host<'a>> {
-        self.hosts.iter().filter(|host| !host.is_removed)
+    /// The host of each pod of the chosen kinds, and whether the pod is terminating.
+    pub(crate) fn residents(&self, chosen: &[bool]) -> impl Iterator<Item = (&Host<'a>, bool)> {
+        let residents = self
+            .residents
+            .iter()
+            .zip(chosen)
+            .filter(|(_, is_chosen)| **is_chosen)
+            .flat_map(|(residents, _)| residents.iter());
+        residents
+            .map(|resident| (&self.hosts[resident.host.0], resident.is_terminating))
+            .filter(|(host, _)| !host.is_removed)
+    }
+
+    pub(crate) fn key(&self, name: &'a str) -> Key<'a> {
+        self.topology.borrow().key(name)
     }
 
     pub(crate) fn claim(&self, pod: &PodSpec, name: &str) -> Option<&'a Claim> {

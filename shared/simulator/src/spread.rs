@@ -5,100 +5,87 @@ use std::collections::BTreeMap;
 use spotfall_model::{Misfit, PodSpec, SpreadConstraint};
 
 use crate::Simulation;
-use crate::host::{Host, Resident};
-use crate::profile::Domain;
+use crate::host::Host;
+use crate::topology::{Counts, Domain, Key};
 
 pub(crate) struct Spread<'a> {
     constraint: &'a SpreadConstraint,
     pod: &'a PodSpec,
+    key: Key<'a>,
+    /// A node takes part only if it has the keys of all of the pod's constraints.
+    required: Vec<Key<'a>>,
     /// By kind of pod.
     counted: Vec<bool>,
     counts_itself: bool,
-    domains: BTreeMap<String, Tally>,
+    hosts: Counts,
+    pods: Counts,
     /// How many domains hold each number of pods. The first key is the global minimum.
     levels: BTreeMap<i64, i64>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    hosts: i64,
-    pods: i64,
-}
-
 impl<'a> Spread<'a> {
-    pub(crate) fn new(constraint: &'a SpreadConstraint, pod: &'a PodSpec, simulation: &Simulation) -> Self {
+    pub(crate) fn new(constraint: &'a SpreadConstraint, pod: &'a PodSpec, simulation: &Simulation<'a>) -> Self {
         let selector = constraint.selector.as_ref();
         // An empty selector counts no other pod, though the pod itself matches it.
         let counting = selector.filter(|selector| !selector.0.is_empty());
-        let counts =
-            |other: &PodSpec| other.namespace == pod.namespace && counting.is_some_and(|it| it.matches(&other.labels));
-        Self {
+        let counted = simulation
+            .kinds
+            .matching(|other| other.namespace == pod.namespace && counting.is_some_and(|it| it.matches(&other.labels)));
+        let mut spread = Self {
             constraint,
             pod,
-            counted: simulation.kinds.matching(counts),
+            key: simulation.key(&constraint.topology_key),
+            required: pod.spread.iter().map(|constraint| simulation.key(&constraint.topology_key)).collect(),
+            counted: Vec::new(),
             counts_itself: selector.is_some_and(|selector| selector.matches(&pod.labels)),
-            domains: BTreeMap::new(),
+            hosts: Counts::default(),
+            pods: Counts::default(),
             levels: BTreeMap::new(),
+        };
+        simulation.hosts.iter().filter(|host| !host.is_removed).for_each(|host| spread.adjust(host, 1, 0));
+        simulation
+            .residents(&counted)
+            .filter(|(_, is_terminating)| !is_terminating)
+            .for_each(|(host, _)| spread.adjust(host, 0, 1));
+        Self { counted, ..spread }
+    }
+
+    pub(crate) fn count_pod(&mut self, host: &Host, kind: usize, sign: i64) {
+        if self.counted[kind] {
+            self.adjust(host, 0, sign);
         }
     }
 
-    pub(crate) fn count_host(&mut self, host: &Host, sign: i64) {
-        let pods = host.residents.iter().filter(|resident| self.counts(**resident)).count() as i64;
-        self.adjust(host, Tally { hosts: sign, pods: sign * pods });
-    }
-
-    pub(crate) fn count_resident(&mut self, host: &Host, resident: Resident) {
-        self.adjust(host, Tally { hosts: 0, pods: self.counts(resident).into() });
-    }
-
     pub(crate) fn check(&self, host: &Host) -> Result<(), Misfit> {
-        let topology_key = || self.constraint.topology_key.clone();
-        let here = match host.domain(&self.constraint.topology_key) {
-            Domain::Known(domain) => self.domains.get(domain).map_or(0, |tally| tally.pods),
-            Domain::Absent => return Err(Misfit::MissingTopology { topology_key: topology_key() }),
-            Domain::Uncertain => return Err(Misfit::UncertainTopology { topology_key: topology_key() }),
-        };
-        let has_enough_domains = self.domains.len() >= self.constraint.min_domains as usize;
+        let here = self.pods.get(self.key.require(&host.domains)?);
+        let has_enough_domains = self.levels.values().sum::<i64>() >= self.constraint.min_domains.into();
         let least = self.levels.keys().next().copied().filter(|_| has_enough_domains).unwrap_or(0);
         if here + i64::from(self.counts_itself) - least > i64::from(self.constraint.max_skew) {
-            return Err(Misfit::Spread { topology_key: topology_key() });
+            return Err(Misfit::Spread { topology_key: self.key.name.to_owned() });
         }
         Ok(())
     }
 
-    fn counts(&self, resident: Resident) -> bool {
-        self.counted[resident.kind] && !resident.is_terminating
-    }
-
-    /// A node takes part only if it has the keys of all of the pod's constraints.
-    fn includes(&self, host: &Host) -> bool {
-        self.pod.spread.iter().all(|constraint| host.domain(&constraint.topology_key) != Domain::Absent)
+    /// Changes the number of hosts and of pods in a host's domain, if the host takes part.
+    pub(crate) fn adjust(&mut self, host: &Host, hosts: i64, pods: i64) {
+        let takes_part = self.required.iter().all(|key| host.domains[key.index] != Domain::Absent)
             && (!self.constraint.honours_node_affinity || host.profile.suits(&host.name, self.pod))
-            && (!self.constraint.honours_taints || host.profile.repelling_taint(self.pod).is_none())
-    }
-
-    fn adjust(&mut self, host: &Host, change: Tally) {
-        let Domain::Known(domain) = host.domain(&self.constraint.topology_key) else { return };
-        if !self.includes(host) {
-            return;
-        }
-        let (domain, before) =
-            self.domains.remove_entry(domain).unwrap_or_else(|| (domain.to_owned(), Tally::default()));
-        let after = Tally { hosts: before.hosts + change.hosts, pods: before.pods + change.pods };
-        if before.hosts > 0 {
-            self.adjust_level(before.pods, -1);
-        }
-        if after.hosts > 0 {
-            self.adjust_level(after.pods, 1);
-            self.domains.insert(domain, after);
-        }
-    }
-
-    fn adjust_level(&mut self, pods: i64, change: i64) {
-        let domains = self.levels.entry(pods).or_default();
-        *domains += change;
-        if *domains == 0 {
-            self.levels.remove(&pods);
+            && (!self.constraint.honours_taints || host.profile.repelling_taint(self.pod).is_none());
+        let (Domain::Known(domain), true) = (host.domains[self.key.index], takes_part) else { return };
+        let level = |spread: &Self| (spread.hosts.get(domain) > 0).then(|| spread.pods.get(domain));
+        let before = level(self);
+        self.hosts.add(domain, hosts);
+        self.pods.add(domain, pods);
+        let after = level(self);
+        for (level, change) in [(after, 1), (before, -1)]
+            .into_iter()
+            .filter_map(|(level, change)| Some((level.filter(|_| before != after)?, change)))
+        {
+            let domains = self.levels.entry(level).or_default();
+            *domains += change;
+            if *domains == 0 {
+                self.levels.remove(&level);
+            }
         }
     }
 }

@@ -64,7 +64,7 @@ impl<'a> Volumes<'a> {
 
 fn is_in_use(claim: &String, pod: &PodSpec, simulation: &Simulation) -> bool {
     let users = simulation.kinds.matching(|other| other.namespace == pod.namespace && other.claims.contains(claim));
-    simulation.present_hosts().any(|host| host.residents.iter().any(|resident| users[resident.kind]))
+    simulation.residents(&users).next().is_some()
 }
 
 fn out_of_reach(claim: &Claim, name: &str, node: &Labels) -> Option<String> {

@@ -6,6 +6,7 @@ mod orders;
 mod shapes;
 mod taints;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 pub(crate) use group::GroupView;
@@ -30,6 +31,8 @@ pub(crate) struct Scene<'a> {
     pub nodes: Vec<NodeView<'a>>,
     /// Live members that have no Node.
     pub newcomers: Vec<Newcomer<'a>>,
+    pub was_cut_short: Cell<bool>,
+    must_stop: &'a dyn Fn() -> bool,
 }
 
 impl<'a> Scene<'a> {
@@ -39,12 +42,32 @@ impl<'a> Scene<'a> {
         memory: &mut Memory,
         mode: Mode,
         now: Timestamp,
+        must_stop: &'a dyn Fn() -> bool,
     ) -> Self {
         let cluster = &snapshot.cluster;
-        let mut scene =
-            Self { cluster, settings: &cluster.settings, mode, now, groups, nodes: Vec::new(), newcomers: Vec::new() };
+        let mut scene = Self {
+            cluster,
+            settings: &cluster.settings,
+            mode,
+            now,
+            groups,
+            nodes: Vec::new(),
+            newcomers: Vec::new(),
+            was_cut_short: Cell::new(false),
+            must_stop,
+        };
         (scene.nodes, scene.newcomers) = node::survey(&scene, memory);
         scene
+    }
+
+    pub(crate) fn is_out_of_time(&self) -> bool {
+        self.was_cut_short.update(|was| was || (self.must_stop)());
+        self.was_cut_short.get()
+    }
+
+    /// Whether every pod and node has been taken into account.
+    pub(crate) fn is_whole(&self) -> bool {
+        !self.cluster.incomplete && !self.was_cut_short.get()
     }
 
     pub(crate) fn has_passed(&self, start: Timestamp, wait: SignedDuration) -> bool {

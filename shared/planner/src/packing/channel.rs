@@ -52,6 +52,13 @@ impl Channel<'_> {
         self.source == Source::Ordered
     }
 
+    /// Whether an order of so many units is sure to bring so many nodes.
+    pub(super) fn is_one_bin_an_instance(&self) -> bool {
+        !self.is_gamble
+            && !self.is_ordered_in_rounds
+            && self.offerings.iter().all(|offering| offering.weight == self.offerings[0].weight)
+    }
+
     pub(crate) fn least_weight(&self) -> Units {
         self.offerings.iter().map(|offering| offering.weight).min().unwrap_or(Units(1))
     }

@@ -33,6 +33,13 @@ impl Lot {
         lot
     }
 
+    /// Nothing is known of what it will hold, so it counts as a node of its own.
+    pub(super) fn with_empty_bin(&self, channel: &Channel) -> Self {
+        let mut lot = Self { bins: self.bins + 1, is_exclusive: true, ..self.clone() };
+        lot.size(channel);
+        lot
+    }
+
     fn size(&mut self, channel: &Channel) {
         let rooms = channel.offerings.iter().zip(channel.profile.rooms());
         // Each offering's weight, and the bins that it has room for.

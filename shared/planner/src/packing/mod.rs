@@ -4,8 +4,10 @@ mod channel;
 mod choice;
 mod limits;
 mod lot;
+mod mix;
 mod packer;
 mod stock;
+mod strategy;
 mod supply;
 mod tiers;
 mod turn;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 pub(crate) use channel::{Channel, Channels};
 pub(crate) use packer::Packer;
 use spotfall_model::{GroupObstacle, Pod, Unplaced};
+pub(crate) use strategy::pack;
 
 use crate::demand::Batch;
 

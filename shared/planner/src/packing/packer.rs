@@ -3,9 +3,11 @@ use std::rc::Rc;
 use spotfall_model::{Memory, Pod, Price, Units, Unplaced};
 use spotfall_simulator::Simulation;
 
+use super::choice::{Waiting, choose};
 use super::limits::Footprint;
 use super::lot::Lot;
 use super::stock::Stock;
+use super::supply::Slot;
 use super::turn::Turn;
 use super::{Berth, Channel, Channels, Placement, supply};
 use crate::demand::Batch;
@@ -28,7 +30,15 @@ impl<'a> Packer<'a> {
         let lots = vec![Lot::default(); channels.all.len()];
         Self {
             simulation,
-            stock: Stock { scene, channels: &channels.all, lots, purses: channels.purses.clone(), footprint, slots },
+            stock: Stock {
+                scene,
+                channels: &channels.all,
+                lots,
+                purses: channels.purses.clone(),
+                footprint,
+                fills_as_scheduler: false,
+                slots,
+            },
         }
     }
 
@@ -53,6 +63,61 @@ impl<'a> Packer<'a> {
             }
             waiting = unplaced.into_iter().map(|(index, placement)| (index, placement.pods)).collect();
         }
+    }
+
+    /// From here on, all that is ordered counts as there, and is filled by the scheduler's scores.
+    pub(super) fn fill_as_scheduler(&mut self) {
+        self.stock.fills_as_scheduler = true;
+        for (index, channel) in self.stock.channels.iter().enumerate() {
+            while channel.is_ordered() && channel.is_one_bin_an_instance() && self.add_empty_node(index).is_some() {}
+        }
+    }
+
+    /// The channels through which a new node could be had for this batch now.
+    pub(super) fn viable_for(&mut self, batch: &Batch<'a>) -> Vec<usize> {
+        self.simulation
+            .placer(batch.spec)
+            .map(|placer| Turn::new(&mut self.stock, placer, batch).viable_new())
+            .unwrap_or_default()
+    }
+
+    /// Plans an empty node through whichever of these channels is best for the batch.
+    pub(super) fn reserve(&mut self, among: &[usize], batch: &Batch<'a>) -> Option<()> {
+        let viable: Vec<_> = self.viable_for(batch).into_iter().filter(|index| among.contains(index)).collect();
+        self.add_empty_node(choose(
+            &viable,
+            self.stock.channels,
+            &self.stock.lots,
+            Waiting { batch, remaining: 1, later: &[] },
+        )?)
+    }
+
+    fn add_empty_node(&mut self, lot: usize) -> Option<()> {
+        let (channel, berth) = (&self.stock.channels[lot], Berth::Lot { lot, bin: self.stock.lots[lot].bins });
+        self.stock.add_empty_bin(lot)?;
+        let host = self.simulation.add_planned(Rc::clone(&channel.profile));
+        self.stock.slots.push(Slot { host, berth, market: Some(channel.market), since: self.stock.scene.now });
+        Some(())
+    }
+
+    /// Each channel, with its index and the number of nodes that are planned through it.
+    pub(super) fn channels(&self) -> impl Iterator<Item = (usize, &'a Channel<'a>, usize)> {
+        self.stock
+            .channels
+            .iter()
+            .zip(&self.stock.lots)
+            .enumerate()
+            .map(|(index, (channel, lot))| (index, channel, lot.bins))
+    }
+
+    /// The hourly cost of the planned nodes that are not ordered yet.
+    pub(super) fn purchases(&self) -> Price {
+        Price(
+            self.channels()
+                .filter(|(_, channel, _)| !channel.is_ordered())
+                .map(|(_, channel, bins)| channel.price.0 * bins as u64)
+                .sum(),
+        )
     }
 
     /// Takes a node of the scene, and its pods, out of the simulation.
@@ -97,6 +162,9 @@ impl<'a> Packer<'a> {
             vec![Placement { batch, pods: pods.to_vec(), berth: Berth::Nowhere(reason), passed_over: Rc::default() }]
         };
         let spec = batch.spec;
+        if self.stock.scene.is_out_of_time() {
+            return nowhere(Unplaced::OutOfTime);
+        }
         if let Some(feature) = spec.unmodelled {
             return nowhere(Unplaced::NotModelled { feature });
         }

@@ -18,6 +18,8 @@ pub(super) struct Stock<'a> {
     pub purses: Vec<Units>,
     /// The cluster with every planned order, if there is a limit to hold it to.
     pub footprint: Option<Footprint>,
+    /// Nodes that are not usable yet are filled by the scheduler's scores, and not first fit.
+    pub fills_as_scheduler: bool,
     pub slots: Vec<Slot<'a>>,
 }
 
@@ -35,22 +37,34 @@ impl Stock<'_> {
         load -= free;
         load += &batch.spec.requests;
         let grown = lot.with_pod(channel, batch.spec, &load, opens_bin);
-        if grown.units > lot.units + self.purses[channel.purse] {
-            return Err(Obstacle::AtMaximum { max: channel.group.max });
-        }
-        if let Some((after, before)) = self.footprint_with(index, &grown).zip(self.footprint) {
-            after.check_growth(before, self.scene.settings)?;
-        }
-        Ok(grown)
+        self.check_growth(index, &grown).map(|()| grown)
     }
 
     pub(super) fn grow(&mut self, index: usize, batch: &Batch, free: &Resources, opens_bin: bool) -> bool {
-        let Ok(grown) = self.resized(index, batch, free, opens_bin) else { return false };
+        self.resized(index, batch, free, opens_bin).map(|grown| self.replace(index, grown)).is_ok()
+    }
+
+    fn check_growth(&self, index: usize, grown: &Lot) -> Result<(), Obstacle> {
+        let channel = &self.channels[index];
+        if grown.units > self.lots[index].units + self.purses[channel.purse] {
+            return Err(Obstacle::AtMaximum { max: channel.group.max });
+        }
+        self.footprint_with(index, grown)
+            .zip(self.footprint)
+            .map_or(Ok(()), |(after, before)| after.check_growth(before, self.scene.settings))
+    }
+
+    fn replace(&mut self, index: usize, grown: Lot) {
         self.footprint = self.footprint_with(index, &grown);
         let purse = &mut self.purses[self.channels[index].purse];
         *purse = *purse + self.lots[index].units - grown.units;
         self.lots[index] = grown;
-        true
+    }
+
+    /// Adds a bin with no pod in it yet, if its purse and the limits allow it.
+    pub(super) fn add_empty_bin(&mut self, index: usize) -> Option<()> {
+        let grown = self.lots[index].with_empty_bin(&self.channels[index]);
+        self.check_growth(index, &grown).ok().map(|()| self.replace(index, grown))
     }
 
     /// What is ordered already is in the footprint from the start.

@@ -9,7 +9,7 @@ use super::choice::{Waiting, choose};
 use super::stock::Stock;
 use super::supply::Slot;
 use super::tiers::{Tier, tiers};
-use super::{Berth, Channel, Placement};
+use super::{Berth, Channel, Placement, mix};
 use crate::demand::{Appetite, Batch, Errand};
 use crate::{Mode, coexistence};
 
@@ -76,6 +76,9 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
 
     fn place_one(&mut self, waiting: Waiting<'b, 'a>) -> Result<Berth<'a>, Unplaced> {
         for queue in 0..self.queues.len() {
+            if self.stock.fills_as_scheduler {
+                self.sort_by_score(queue);
+            }
             if let Some(berth) = self.first_fit(queue) {
                 return Ok(berth);
             }
@@ -91,18 +94,38 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
         Err(self.explain())
     }
 
+    /// Usable nodes stay ahead, in their order: the scheduler will have filled them first.
+    fn sort_by_score(&mut self, queue: usize) {
+        let score = |index: &usize| match &self.stock.slots[*index] {
+            Slot { berth: Berth::Usable(_), .. } => f64::INFINITY,
+            Slot { host, .. } => mix::score(
+                mix::less(mix::amounts(self.placer.free(*host)), mix::amounts(&self.batch.spec.requests)),
+                mix::amounts(self.placer.room(*host)),
+            ),
+        };
+        self.queues[queue].make_contiguous().sort_by(|left, right| score(right).total_cmp(&score(left)));
+    }
+
+    pub(super) fn viable_new(&mut self) -> Vec<usize> {
+        let channels = self.stock.channels;
+        (0..channels.len())
+            .filter(|index| channels[*index].source == Source::New && self.verdict(*index, false).is_ok())
+            .collect()
+    }
+
     fn first_fit(&mut self, queue: usize) -> Option<Berth<'a>> {
         let mut position = 0;
         while let Some(&index) = self.queues[queue].get(position) {
-            let Slot { host, berth, .. } = self.stock.slots[index].clone();
+            let (host, lot) = (self.stock.slots[index].host, self.stock.slots[index].berth.lot());
             match self.placer.has_room(host).then(|| self.placer.check(host)) {
                 Some(Ok(()))
-                    if berth
-                        .lot()
-                        .is_none_or(|lot| self.stock.grow(lot, self.batch, self.placer.free(host), false)) =>
+                    if lot.is_none_or(|lot| self.stock.grow(lot, self.batch, self.placer.free(host), false)) =>
                 {
                     self.placer.place(host);
-                    return Some(berth);
+                    if lot.is_some_and(|lot| !self.stock.channels[lot].is_ordered()) {
+                        self.passed_over();
+                    }
+                    return Some(self.stock.slots[index].berth.clone());
                 }
                 // Placing a pod elsewhere can even out the spread. No other refusal is ever lifted.
                 Some(Err(Misfit::Spread { .. })) => position += 1,

@@ -178,6 +178,8 @@ impl<'a> Drain<'_, 'a> {
             || view.node.delays_deletion;
         let is_pressed =
             removal.cause == Cause::Interruption && scene.has_passed(removal.deadline, -settings.interruption_margin);
+        // A forced removal has no step for it, so this is where bindings that were in flight settle.
+        let is_busy = is_busy || (removal.cause.is_forced() && !scene.has_passed(removal.since, settings.settle_time));
         !is_busy || is_pressed || scene.has_passed(removal.since, settings.detach_timeout)
     }
 

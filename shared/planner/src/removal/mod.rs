@@ -53,5 +53,5 @@ fn halt(scene: &Scene) -> Option<Kept> {
     if unready > settings.ok_unready_count as usize && unready * 100 > nodes * settings.max_unready_percent as usize {
         return Some(Kept::ClusterUnhealthy { unready, nodes });
     }
-    scene.cluster.incomplete.then_some(Kept::IncompleteData).or(settings.paused.then_some(Kept::Paused))
+    (!scene.is_whole()).then_some(Kept::IncompleteData).or(settings.paused.then_some(Kept::Paused))
 }

@@ -1,0 +1,184 @@
+//! Each command's output, from files. The live commands are among the end-to-end tests.
+
+use std::path::Path;
+use std::process::Command;
+
+use insta::assert_snapshot;
+use serde_json::{Value, json};
+
+const CLUSTER: &str = "--cluster prod --from tests/fixtures/cluster";
+const SNAPSHOT: &str = "--from tests/fixtures/snapshot-1.json";
+
+/// The exit code, and all that was printed.
+fn run(line: &str) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_spotfall"))
+        .args(line.split(' '))
+        .env_clear()
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn output(line: &str) -> String {
+    let (code, text) = run(line);
+    assert_eq!(code, 0, "{text}");
+    text
+}
+
+fn fixture(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
+}
+
+/// Plans from the fixtures, with `groups` in place of the groups' own file.
+fn plan_with(groups: &[&[u8]]) -> (i32, String) {
+    let folder = tempfile::tempdir().unwrap();
+    groups
+        .iter()
+        .enumerate()
+        .for_each(|(index, bytes)| std::fs::write(folder.path().join(format!("groups-{index}.json")), bytes).unwrap());
+    run(&format!(
+        "plan --cluster prod --from {} --from tests/fixtures/cluster/instance-types.json --from tests/fixtures/cluster/objects.yaml",
+        folder.path().display()
+    ))
+}
+
+#[test]
+fn plan() {
+    assert_snapshot!(output(&format!("plan {CLUSTER}")));
+    assert_snapshot!(
+        "what_ifs",
+        output(&format!("plan {CLUSTER} --add tests/fixtures/database.yaml --without us-east-1b"))
+    );
+    assert_snapshot!("without_spot", output(&format!("plan {CLUSTER} --without spot")));
+}
+
+#[test]
+fn a_snapshot_of_format_1_gives_the_plan_of_format_1() {
+    fn holds(plan: &Value, promised: &Value) -> bool {
+        match (plan, promised) {
+            (_, Value::Object(fields)) => fields.iter().all(|(name, field)| holds(&plan[name], field)),
+            (Value::Array(items), Value::Array(promised)) => {
+                items.len() == promised.len() && items.iter().zip(promised).all(|(a, b)| holds(a, b))
+            }
+            _ => plan == promised,
+        }
+    }
+    let plan: Value = serde_json::from_str(&output(&format!("plan {SNAPSHOT} -o json"))).unwrap();
+    assert!(
+        holds(&plan, &serde_json::from_str(&fixture("plan-1.json")).unwrap()),
+        "fields may be added, but none lost or changed: {plan:#}"
+    );
+}
+
+#[test]
+fn explain() {
+    assert_snapshot!(
+        ["pod/giant", "node/node-1", "group/spot"]
+            .map(|subject| output(&format!("explain {subject} {CLUSTER}")))
+            .join("\n")
+    );
+}
+
+#[test]
+fn status() {
+    assert_snapshot!(output(&format!("status {SNAPSHOT}")));
+}
+
+#[test]
+fn doctor() {
+    let (code, text) = run(&format!("doctor {CLUSTER}"));
+    assert_eq!((code, run(&format!("doctor {SNAPSHOT}"))), (3, (0, "No problems found.\n".to_owned())));
+    assert_snapshot!(text);
+}
+
+#[test]
+fn migrate() {
+    assert_snapshot!(output("migrate --cluster prod tests/fixtures/cluster-autoscaler.yaml"));
+    assert_eq!(run("migrate -- --max-nodes-total=many").0, 1);
+}
+
+#[test]
+fn demo() {
+    assert_snapshot!(output("demo"));
+}
+
+#[test]
+fn every_shipped_scenario_ends_with_no_pod_killed_and_its_report_holds_names_as_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let (scenario, report) = (folder.path().join("scenario.yaml"), folder.path().join("report.html"));
+    for shipped in std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios")).unwrap() {
+        std::fs::write(
+            &scenario,
+            std::fs::read_to_string(shipped.unwrap().path()).unwrap().replace("title: ", "title: <script>"),
+        )
+        .unwrap();
+        let result: Value = serde_json::from_str(&output(&format!(
+            "simulate {} --report {} -o json",
+            scenario.display(),
+            report.display()
+        )))
+        .unwrap();
+        let page = std::fs::read_to_string(&report).unwrap();
+        assert_eq!(result["killed_pods"], json!([]));
+        assert!(page.contains("<svg") && page.contains("&lt;script&gt;") && !page.contains("<script"));
+    }
+}
+
+#[test]
+fn completions_and_wrong_usage() {
+    assert!(output("completions bash").contains("--without"));
+    assert_eq!(run("plan --no-such-flag").0, 2);
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_result() {
+    let clean = fixture("cluster/groups.json");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let groups = serde_json::from_str::<Value>(&clean).unwrap()["AutoScalingGroups"].clone();
+    let pages = [0, 1].map(|index| json!({ "AutoScalingGroups": [groups[index]], "NextToken": "more" }).to_string());
+    let (with_mark, spaced, joined) =
+        (format!("\u{feff}{clean}"), clean.replace(r#""Value": "prod""#, r#""Value": " prod ""#), pages.concat());
+    let saved: [&[&[u8]]; 6] = [
+        &[&utf16],
+        &[with_mark.as_bytes()],
+        &[spaced.as_bytes()],
+        &[joined.as_bytes()],
+        &[pages[0].as_bytes(), pages[1].as_bytes()],
+        &[clean.as_bytes(); 2],
+    ];
+    for files in saved {
+        assert_eq!(plan_with(files), (0, output(&format!("plan {CLUSTER}"))));
+    }
+}
+
+#[test]
+fn a_bad_file_is_named_with_its_cause() {
+    let (clean, nested) = (fixture("cluster/groups.json"), format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)));
+    let aliases = (1..30)
+        .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}, *a{0}]\n", level - 1))
+        .fold("a0: &a0 x\n".to_owned(), |all, line| all + &line);
+    for (bytes, cause) in [
+        (&clean.as_bytes()[..400], "it is not valid JSON"),
+        (b"", "it is empty"),
+        (b"\xff\x00\xfe", "neither UTF-8 nor UTF-16"),
+        (br#"{"Buckets": []}"#, "neither Kubernetes objects nor a reply"),
+        (
+            clean.replace("\"MaxSize\": 10", "\"MaxSize\": \"ten\"").as_bytes(),
+            "AutoScalingGroups[0].MaxSize: invalid type",
+        ),
+        (br#"{"spotfall_snapshot": 2}"#, "from a newer Spotfall"),
+        (nested.as_bytes(), "neither Kubernetes objects nor a reply"),
+        (aliases.as_bytes(), "it is not valid YAML"),
+    ] {
+        let (code, message) = plan_with(&[bytes]);
+        assert!(code == 1 && message.contains("groups-0.json: ") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn names_cannot_steer_the_terminal() {
+    let (_, text) = plan_with(&[fixture("cluster/groups.json").replace("\"spot\"", r#""spot\u001b[2J""#).as_bytes()]);
+    assert!(text.contains(r"spot\u{1b}[2J") && !text.contains('\u{1b}'));
+}

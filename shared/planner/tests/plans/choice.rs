@@ -1,0 +1,123 @@
+use serde_json::json;
+
+use crate::*;
+
+fn zonal(zone: &str) -> Value {
+    group(zone, &["m5.xlarge"], json!({ "AvailabilityZones": [format!("us-east-1{zone}")] }))
+}
+
+#[test]
+fn priorities_come_from_the_expanders_config_map_and_a_tag_overrides_them() {
+    let expander =
+        config_map("cluster-autoscaler-priority-expander", json!({ "priorities": "90:\n  - .*-dear$\n1:\n  - .*\n" }));
+    let with_tags = |tagged: &[(&str, &str)]| {
+        [
+            group("a-cheap", &["m5.large"], tags(tagged)),
+            group("b-dear", &["m5.4xlarge"], json!({})),
+            pods("web", 1, json!({ "cpu": 1 }), json!({})),
+            expander.clone(),
+        ]
+    };
+    assert_eq!(orders(&decide(&with_tags(&[])[..3])), [("a-cheap", 1)]);
+    assert_eq!(orders(&decide(&with_tags(&[]))), [("b-dear", 1)]);
+    assert_eq!(orders(&decide(&with_tags(&[("spotfall/priority", "91")]))), [("a-cheap", 1)]);
+}
+
+#[test]
+fn equal_groups_are_balanced_and_a_spread_gets_the_zones_that_it_needs() {
+    let plan = |pods: Value| decide(&[zonal("a"), zonal("b"), zonal("c"), pods]);
+    assert_eq!(orders(&plan(pods("web", 12, json!({ "cpu": 1 }), json!({})))), [("a", 2), ("b", 1), ("c", 1)]);
+
+    let selector = json!({ "matchLabels": { "app": "web" } });
+    let spread = json!({ "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "minDomains": 3, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector });
+    assert_eq!(
+        orders(&plan(pods("web", 6, json!({ "cpu": "100m" }), json!({ "spec>topologySpreadConstraints": [spread] })))),
+        [("a", 1), ("b", 1), ("c", 1)]
+    );
+}
+
+#[test]
+fn a_group_that_cannot_grow_says_why() {
+    for (changes, reason) in [
+        (json!({ "SuspendedProcesses": [{ "ProcessName": "Launch" }] }), "its Launch process is suspended"),
+        (json!({ "Status": "Delete in progress" }), "it is being deleted"),
+        (json!({ "MaxSize": 0 }), "at its maximum size of 0"),
+        (tags(&[(&format!("{TEMPLATE}/taint/team"), "data")]), "set it to value:effect"),
+        (
+            tags(&[(&format!("{TEMPLATE}/taint/team"), "data:NoSchedule")]),
+            "does not tolerate the taint team=data:NoSchedule",
+        ),
+    ] {
+        let decision = decide(&[group("nodes", &["m5.xlarge"], changes), pods("web", 1, json!({}), json!({}))]);
+        assert!(decision.plan.actions.is_empty() && outcomes(&decision).contains(reason), "{}", outcomes(&decision));
+    }
+}
+
+#[test]
+fn pending_pods_that_are_not_demand_buy_nothing_and_say_why() {
+    for (changes, reason) in [
+        (json!({ "spec>schedulingGates": [{ "name": "quota" }] }), "has scheduling gates"),
+        (json!({ "spec>priority": -11 }), "below `expendable-priority-cutoff`"),
+        (json!({ "spec>schedulerName": "volcano" }), "belongs to the scheduler volcano"),
+        (
+            json!({ "spec>resourceClaims": [{ "name": "gpu" }] }),
+            "uses dynamic resource claims, which Spotfall does not model",
+        ),
+        (
+            json!({ "spec>volumes": [{ "persistentVolumeClaim": { "claimName": "data" } }] }),
+            "the claim data does not exist",
+        ),
+        (json!({ "metadata>creationTimestamp": ago(1) }), "has not been tried by the scheduler yet"),
+        (
+            json!({ "metadata>annotations": { "spotfall/spot-patience": "5" } }),
+            r#"spotfall/spot-patience is "5"; set it to a duration"#,
+        ),
+        (json!({ "metadata>deletionTimestamp": ago(1) }), ""),
+        (json!({ "spec>nodeName": "pulling-an-image" }), ""),
+    ] {
+        let decision = decide(&[zonal("a"), pods("web", 1, json!({}), changes)]);
+        assert!(decision.plan.actions.is_empty() && outcomes(&decision).contains(reason), "{}", outcomes(&decision));
+    }
+}
+
+#[test]
+fn unlike_pods_get_a_mix_that_the_next_pass_finds_enough() {
+    let types = ["c5.xlarge", "m5.xlarge", "m5.4xlarge", "r5.2xlarge"];
+    let shapes = [(24, "1500m", "1Gi"), (16, "500m", "9Gi"), (40, "250m", "1Gi"), (6, "3", "4Gi"), (8, "2", "14Gi")]
+        .into_iter()
+        .enumerate();
+    let demand: Vec<_> = shapes
+        .map(|(index, (count, cpu, memory))| {
+            pods(&format!("app-{index}"), count, json!({ "cpu": cpu, "memory": memory }), json!({}))
+        })
+        .collect();
+    let first = decide(&[&types.map(|name| group(name, &[name], json!({})))[..], &demand].concat());
+    assert!(first.plan.pods.iter().all(|pods| matches!(pods.outcome.0, spotfall_model::Outcome::Ordered { .. })));
+
+    let asked = |name: &str| orders(&first).iter().find(|(group, _)| *group == name).map_or(0, |(_, units)| *units);
+    let second = decide(
+        &[&types.map(|name| group(name, &[name], json!({ "DesiredCapacity": asked(name) })))[..], &demand].concat(),
+    );
+    assert_eq!(orders(&second), []);
+}
+
+#[test]
+fn a_mistyped_setting_keeps_its_last_good_value_and_a_misspelt_name_is_corrected() {
+    let memory = decide(&[config_map("spotfall", json!({ "max-nodes": "2" }))]).memory;
+    let mut reader = spotfall_inventory::kubernetes::ClusterReader::default();
+    reader.read(
+        spotfall_inventory::kubernetes::Kind::ConfigMap,
+        &config_map("spotfall", json!({ "max-nodes": "2O", "spot-patients": "1m" })).to_string(),
+    );
+    let snapshot = spotfall_inventory::snapshot("prod", reader.finish(), &Default::default(), &memory);
+    assert_eq!((snapshot.cluster.settings.max_nodes, &snapshot.good_settings), (Some(2), &memory.good_settings));
+    assert!(
+        snapshot.warnings[0].contains("did you mean spot-patience?")
+            && snapshot.warnings[1].ends_with(r#"it stays "2""#),
+        "{:?}",
+        snapshot.warnings
+    );
+
+    let warnings = decide(&[group("nodes", &["m5.large"], tags(&[("spotfall/priorty", "1")]))]).plan.warnings;
+    assert!(warnings.iter().any(|warning| warning.contains("did you mean spotfall/priority?")));
+}

@@ -1,0 +1,136 @@
+use serde_json::json;
+use spotfall_model::{Notice, NoticeKind};
+
+use crate::*;
+
+/// An underused node with one pod, and a second node that has room for it.
+fn cluster(mut pod: Value, first_node: Value) -> Vec<Value> {
+    pod["spec>nodeName"] = json!("node-0");
+    vec![
+        group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"; 2])),
+        config_map("spotfall", json!({ "scale-down-unneeded-time": "0s" })),
+        node(0, 7200, json!({}), first_node),
+        node(1, 7200, json!({}), json!({})),
+        pods("small", 1, json!({ "cpu": "100m" }), pod),
+        pods("large", 1, json!({ "cpu": 3 }), json!({ "spec>nodeName": "node-1" })),
+    ]
+}
+
+fn fate(documents: &[Value]) -> String {
+    decide(documents).plan.nodes[0].fate.0.to_string()
+}
+
+#[test]
+fn cluster_autoscalers_blocking_rules_hold() {
+    const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    let (scratch, volumes) = (json!([{ "name": "scratch", "emptyDir": {} }]), format!("{SAFE}-local-volumes"));
+    for (pod, expected) in [
+        (json!({}), "leaves: it is underused"),
+        (json!({ "metadata>annotations": { SAFE: "false" } }), "has the annotation cluster-autoscaler"),
+        (json!({ "metadata>annotations": { SAFE: "on-completion" } }), "has the annotation cluster-autoscaler"),
+        (
+            json!({ "metadata>annotations": { "karpenter.sh/do-not-disrupt": "1h" }, "metadata>creationTimestamp": ago(60) }),
+            "has the annotation karpenter",
+        ),
+        (json!({ "metadata>annotations": { "karpenter.sh/do-not-disrupt": "1h" } }), "leaves"),
+        (json!({ "metadata>ownerReferences": [] }), "has no controller"),
+        (json!({ "metadata>ownerReferences": [], "metadata>annotations": { SAFE: "true" } }), "leaves"),
+        (json!({ "metadata>ownerReferences": [{ "kind": "Rollout", "controller": true }] }), "has a custom controller"),
+        (json!({ "spec>volumes": scratch }), "keeps data in the local volume scratch"),
+        (json!({ "spec>volumes": scratch, "metadata>annotations": { volumes: "logs, scratch" } }), "leaves"),
+        (json!({ "spec>volumes": [{ "name": "shm", "emptyDir": { "medium": "Memory" } }] }), "leaves"),
+        (
+            json!({ "metadata>namespace": "kube-system", "metadata>creationTimestamp": ago(60) }),
+            "is a young kube-system pod",
+        ),
+        (json!({ "spec>nodeSelector": { "only": "here" } }), "fits nowhere else"),
+        (json!({ "spec>priority": "high" }), "not everything that its removal depends on could be read"),
+    ] {
+        let fate = fate(&cluster(pod, json!({})));
+        assert!(fate.contains(expected), "{fate}");
+    }
+    let pinned = json!({ "metadata>annotations": { "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true" } });
+    assert!(fate(&cluster(json!({}), pinned)).contains("scale-down-disabled"));
+}
+
+#[test]
+fn a_groups_own_options_override_the_settings() {
+    let mut documents = cluster(json!({}), json!({}));
+    let threshold = tags(&[(&format!("{TEMPLATE}/autoscaling-options/scaledownutilizationthreshold"), "0.01")]);
+    documents[0] = group("nodes", &["m5.xlarge"], with(members("nodes", &["m5.xlarge"; 2]), threshold));
+    assert_eq!(fate(&documents), "stays: 3% of it is requested");
+}
+
+#[test]
+fn f28_f31_a_taint_is_lifted_when_a_protected_pod_has_landed_or_its_record_is_lost() {
+    let tainted = |record: Value| json!({ "spec>taints": [{ "key": "spotfall/removing", "effect": "NoSchedule" }], "metadata>annotations": record });
+    let record =
+        json!({ "cause": "underused", "step": "preparing", "since": ago(6), "deadline": ago(-600) }).to_string();
+    let first_action = |pod: Value, record: Value| decide(&cluster(pod, tainted(record))).plan.actions[0].to_string();
+    let protected = json!({ "metadata>annotations": { "karpenter.sh/do-not-disrupt": "true" } });
+
+    assert!(first_action(json!({}), json!({ "spotfall/removal": record })).starts_with("drain node-0"));
+    assert!(
+        first_action(protected, json!({ "spotfall/removal": record }))
+            .starts_with("keep node-0 after all: default/small-0 has the annotation")
+    );
+    assert_eq!(first_action(json!({}), json!({})), "keep node-0 after all: its removal did not finish in time");
+}
+
+#[test]
+fn f31_cluster_autoscalers_stale_taint_does_not_keep_a_node() {
+    let tainted = |age: i64| json!({ "spec>taints": [{ "key": "ToBeDeletedByClusterAutoscaler", "value": ago(age).as_second().to_string(), "effect": "NoSchedule" }] });
+    assert_eq!(fate(&cluster(json!({}), tainted(60))), "stays: another tool is removing it");
+    assert!(fate(&cluster(json!({}), tainted(3600))).starts_with("leaves"));
+}
+
+#[test]
+fn a_member_is_not_taken_for_a_stray_while_some_node_could_be_it() {
+    let terminations = |provider_id: &str| {
+        let documents = cluster(json!({}), json!({ "spec>providerID": provider_id }));
+        let mut memory = decide(&documents).memory;
+        memory.groups.get_mut("nodes").unwrap().booting.values_mut().for_each(|boot| boot.since = ago(1000));
+        decide_with(&documents, &memory)
+            .plan
+            .actions
+            .iter()
+            .filter(|action| matches!(action, Action::Terminate { .. }))
+            .count()
+    };
+    assert_eq!(["", "rke2://node-0", "aws:///us-east-1a/i-another"].map(terminations), [0, 0, 1]);
+}
+
+#[test]
+fn maintenance_that_is_put_off_or_over_forces_nothing() {
+    let notice = |kind, deadline| Notice { instance: "i-0".into(), kind, deadline };
+    let memory =
+        Memory { notices: [("i-0".to_owned(), notice(NoticeKind::Maintenance, ago(-60)))].into(), ..Memory::default() };
+    let fate_after = |news: Option<Notice>| {
+        let documents =
+            cluster(json!({ "metadata>annotations": { "karpenter.sh/do-not-disrupt": "true" } }), json!({}));
+        let snapshot = Snapshot { notices: Vec::from_iter(news), ..snapshot(&documents) };
+        spotfall_planner::plan(&snapshot, &memory, Mode::Active, NOW).plan.nodes[0].fate.0.to_string()
+    };
+    assert!(fate_after(None).starts_with("leaves"));
+    assert!(fate_after(Some(notice(NoticeKind::Maintenance, ago(-86_400)))).starts_with("stays"));
+    assert!(fate_after(Some(notice(NoticeKind::MaintenanceOver, NOW))).starts_with("stays"));
+}
+
+#[test]
+fn a_fleet_is_lowered_from_what_it_counts_and_not_from_what_it_still_runs() {
+    let config = json!({ "Overrides": [{ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" }] });
+    let fleet = json!({
+        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0, "LaunchTemplateConfigs": [config],
+        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
+        "SpotOptions": { "MaintenanceStrategies": { "CapacityRebalance": { "ReplacementStrategy": "launch" } } },
+    });
+    let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
+    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
+    let decision = decide(&[
+        json!({ "Fleets": [with(fleet, tags(&[]))] }),
+        json!({ "FleetId": "fleet-1", "ActiveInstances": listed }),
+        node(0, 7200, json!({}), json!({ "metadata>annotations": { "spotfall/removal": record } })),
+        node(1, 7200, json!({}), json!({})),
+    ]);
+    assert_eq!(decision.plan.actions[0].to_string(), "lower fleet-1 from 1 to 0 without terminating");
+}
