@@ -87,12 +87,13 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
 fn command_line(object: &Value) -> Option<Vec<String>> {
     let words = |container: &Value| -> Vec<String> {
         let listed = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
-        listed
+        // One argument can be a whole shell command.
+        let is_script =
+            |text: &str| text.split_whitespace().any(|word| word.starts_with("--")) && !text.starts_with("--");
+        let words = listed
             .filter_map(Value::as_str)
-            .flat_map(str::split_whitespace)
-            .filter(|word| *word != "\\")
-            .map(str::to_owned)
-            .collect()
+            .flat_map(|text| if is_script(text) { text.split_whitespace().collect() } else { vec![text] });
+        words.filter(|word| *word != "\\").map(str::to_owned).collect()
     };
     let is_autoscaler = |container: &&Value| {
         ["name", "image", "command"].iter().any(|field| container[field].to_string().contains("autoscaler"))

@@ -110,8 +110,7 @@ settings: {return-to-spot: false}
 groups: [{name: spot, market: spot, size: 1}, {name: on-demand, size: 1}]
 workloads: [{name: web, replicas: 2}]",
     );
-    // Its pods were still being placed at the first tick, so its clock starts at the second.
-    assert_eq!((history.targets(), second_of(&history, "taints")), (vec![1, 0], 60 + 600));
+    assert_eq!((history.targets(), second_of(&history, "taints")), (vec![1, 0], 600));
 }
 
 #[test]
