@@ -162,6 +162,7 @@ fn a_bad_file_is_named_with_its_cause() {
     for (bytes, cause) in [
         (&clean.as_bytes()[..400], "it is not valid JSON"),
         (b"", "it is empty"),
+        (br#"{"AutoScalingGroups": [{"MaxSize": 1}]}"#, "a group in it has no name"),
         (b"\xff\x00\xfe", "neither UTF-8 nor UTF-16"),
         (br#"{"Buckets": []}"#, "neither Kubernetes objects nor a reply"),
         (

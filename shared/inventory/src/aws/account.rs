@@ -93,6 +93,12 @@ impl Account {
                 .absorb_field(&key, value, &fleet)
                 .map_err(|error| FileError::Malformed(format!("{key}{error}")))?;
         }
+        if self.auto_scaling_groups.contains_key("")
+            || self.fleets.contains_key("")
+            || self.spot_fleets.contains_key("")
+        {
+            return Err(FileError::Malformed("a group in it has no name or id".to_owned()));
+        }
         if recognised { Ok(()) } else { Err(FileError::Unrecognised) }
     }
 

@@ -19,7 +19,7 @@ pub use settings::{
 };
 
 /// The kinds of object that Spotfall reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum Kind {
     Pod,
     Node,
@@ -36,21 +36,6 @@ pub enum Kind {
 
 impl Kind {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        use Kind::*;
-        [
-            Pod,
-            Node,
-            DaemonSet,
-            Namespace,
-            PersistentVolumeClaim,
-            PersistentVolume,
-            StorageClass,
-            CSINode,
-            VolumeAttachment,
-            PodDisruptionBudget,
-            ConfigMap,
-        ]
-        .into_iter()
-        .find(|kind| format!("{kind:?}") == name)
+        serde_json::from_value(name.into()).ok()
     }
 }
