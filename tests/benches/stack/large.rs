@@ -13,7 +13,7 @@ const NODES: usize = 1_000;
 const RUNS: usize = 5;
 const POD_LIST: &str = "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
 
-/// About 4 KB as the API server returns it.
+/// About 11 KB as the API server returns it, managed fields included.
 fn padded_pod(index: usize, node: Option<String>) -> Value {
     let (mut spec, app) = (asking("250m", "900Mi"), format!("app-{}", index % 300));
     spec["nodeName"] = json!(node);
@@ -115,8 +115,8 @@ pub(crate) async fn cluster() {
         curls.push(curl(&rig).await.0);
         let started = Instant::now();
         tokio::select! {
-            ordered = rig.first_order(started) => {
-                let usage = rig.usage("ScaleFunction");
+            // Read inside the future, since leaving the `select!` kills the function's process.
+            (ordered, usage) = async { (rig.first_order(started).await, rig.usage("ScaleFunction")) } => {
                 seconds.push((ordered - started).as_secs_f64());
                 cpu.push(usage.cpu_seconds);
                 memory.push(usage.peak_mib);
