@@ -361,7 +361,7 @@ Resources:
             {"Effect": "Allow", "Action": ["ec2:CreateFleet"], "Resource": "*",
              "Condition": {"Bool": {"aws:ViaAWSService": "true"}}},
             {"Effect": "Deny", "Action": ${Resize}, "Resource": "*",
-             "Condition": {"StringEqualsIgnoreCase": {"aws:ResourceTag/spotfall/enabled": "false"}}}
+             "Condition": {"StringEqualsIgnoreCase": {"aws:ResourceTag/spotfall/enabled": ["false", "no", "off", "0"]}}}
           ]}
         - Resize: >-
             ["autoscaling:CompleteLifecycleAction", "autoscaling:LaunchInstances",

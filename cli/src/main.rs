@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{doctor, explain, migrate, plan, simulate, status};
+use crate::commands::{Inspection, doctor, explain, migrate, plan, simulate, status};
 
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 failed; 2 wrong usage; 3 doctor found a problem.";
 
@@ -30,9 +30,9 @@ enum Command {
     /// Say why a pod is pending, why a node is still here, or what a group is promised to hold
     Explain(explain::Arguments),
     /// Show groups, open orders, hold-offs and removals
-    Status(status::Arguments),
+    Status(Inspection),
     /// Check access, RBAC and the groups, and give the fix for each problem
-    Doctor(doctor::Arguments),
+    Doctor(Inspection),
     /// Print all that a plan depends on, without secrets, for `--from` and bug reports
     #[cfg(feature = "live")]
     Snapshot(commands::snapshot::Arguments),

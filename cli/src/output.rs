@@ -20,11 +20,6 @@ pub(crate) fn printable(text: &str) -> String {
         .collect()
 }
 
-/// `1 pod`, `2 pods`.
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// A command's text output, built up part by part.
 #[derive(Default)]
 pub(crate) struct Page(Vec<String>);

@@ -96,6 +96,8 @@ fn doctor() {
 fn migrate() {
     assert_snapshot!(output("migrate --cluster prod tests/fixtures/cluster-autoscaler.yaml"));
     assert_eq!(run("migrate -- --max-nodes-total=many").0, 1);
+    let elsewhere = output("migrate -- --namespace=scaling --write-status-configmap=false");
+    assert!(elsewhere.contains(r#"cluster-autoscaler-namespace: "scaling""#) && elsewhere.contains("cannot see"));
 }
 
 #[test]
@@ -169,6 +171,8 @@ fn a_bad_file_is_named_with_its_cause() {
             clean.replace("\"MaxSize\": 10", "\"MaxSize\": \"ten\"").as_bytes(),
             "AutoScalingGroups[0].MaxSize: invalid type",
         ),
+        (b"kind: POD", r#"the kind "POD" is not one of Kubernetes's, but Pod is"#),
+        (b"kind: List\nitems: [{kind: node.}]", "but Node is"),
         (br#"{"spotfall_snapshot": 2}"#, "from a newer Spotfall"),
         (nested.as_bytes(), "neither Kubernetes objects nor a reply"),
         (aliases.as_bytes(), "it is not valid YAML"),
@@ -182,4 +186,22 @@ fn a_bad_file_is_named_with_its_cause() {
 fn names_cannot_steer_the_terminal() {
     let (_, text) = plan_with(&[fixture("cluster/groups.json").replace("\"spot\"", r#""spot\u001b[2J""#).as_bytes()]);
     assert!(text.contains(r"spot\u{1b}[2J") && !text.contains('\u{1b}'));
+}
+
+#[test]
+fn doctor_finds_what_cannot_be_read_and_a_cluster_autoscaler_that_is_out_of_sight() {
+    let (code, text) = run(&format!("doctor {SNAPSHOT} --from tests/fixtures/troubles.yaml"));
+    assert_eq!(code, 3);
+    assert_snapshot!(text);
+}
+
+#[test]
+fn a_mistyped_kind_to_add_is_not_passed_over_as_other_kinds_are() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let add_with = |kind: &str| {
+        std::fs::write(&file, format!("{}\n---\nkind: {kind}", fixture("database.yaml"))).unwrap();
+        run(&format!("plan {CLUSTER} --add {}", file.path().display()))
+    };
+    assert_eq!(add_with("Service"), run(&format!("plan {CLUSTER} --add tests/fixtures/database.yaml")));
+    assert!(matches!(add_with("deployment"), (1, message) if message.contains("but Deployment is")));
 }

@@ -16,6 +16,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csinodes, storageclasses, volumeattachments]
     verbs: [list]
+  # Cluster Autoscaler keeps these in whichever namespace it runs in.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-priority-expander, cluster-autoscaler-status]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -46,7 +51,7 @@ metadata: {name: "spotfall:read", namespace: kube-system}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [spotfall, spotfall-status, cluster-autoscaler-priority-expander, cluster-autoscaler-status]
+    resourceNames: [spotfall, spotfall-status]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -15,7 +15,8 @@ use serde_json::Value;
 use tokio::process::{Child, Command};
 use tokio::sync::{Notify, mpsc};
 
-use crate::serve;
+use crate::process::Ration;
+use crate::{Usage, serve};
 
 pub(crate) struct Lambda {
     functions: BTreeMap<String, Value>,
@@ -26,19 +27,14 @@ pub(crate) struct Lambda {
     /// By function: the process ids of the containers that are at work.
     busy: Mutex<Vec<(String, u32)>>,
     kill: BTreeMap<String, Notify>,
+    rations_cpu: bool,
 }
 
 struct Container {
+    _ration: Option<Ration>,
     process: Child,
     events: mpsc::Sender<(Value, Timestamp)>,
     outcomes: mpsc::Receiver<Result<Value, String>>,
-}
-
-/// What a function's process has used so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
-    pub cpu_seconds: f64,
-    pub peak_mib: f64,
 }
 
 impl Lambda {
@@ -46,9 +42,10 @@ impl Lambda {
         functions: BTreeMap<String, Value>,
         environment: BTreeMap<String, Vec<(String, String)>>,
         log: PathBuf,
+        rations_cpu: bool,
     ) -> Self {
         let kill = functions.keys().map(|name| (name.clone(), Notify::new())).collect();
-        Self { functions, environment, log, idle: Mutex::default(), busy: Mutex::default(), kill }
+        Self { functions, environment, log, idle: Mutex::default(), busy: Mutex::default(), kill, rations_cpu }
     }
 
     pub(crate) async fn invoke(&self, function: &str, payload: Value) -> Result<Value, String> {
@@ -99,12 +96,7 @@ impl Lambda {
                 .flatten()
                 .filter_map(|container| container.process.id()),
         );
-        let figure = |id: &u32, file: &str, prefix: &str| -> Option<f64> {
-            let text = std::fs::read_to_string(format!("/proc/{id}/{file}")).ok()?;
-            text.lines().find_map(|line| line.strip_prefix(prefix))?.split_whitespace().next()?.parse().ok()
-        };
-        let most = |file, prefix| processes.iter().filter_map(|id| figure(id, file, prefix)).fold(0.0, f64::max);
-        Usage { cpu_seconds: most("schedstat", "") / 1e9, peak_mib: most("status", "VmHWM:") / 1024.0 }
+        Usage::most_of(&processes)
     }
 
     async fn cold_start(&self, function: &str) -> Container {
@@ -150,11 +142,10 @@ impl Lambda {
         command.env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", properties["MemorySize"].to_string());
         let process =
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).kill_on_drop(true).spawn();
-        Container {
-            process: process.expect("the functions must be built first, as scripts/test does"),
-            events,
-            outcomes,
-        }
+        let process = process.expect("the functions must be built first, as scripts/test does");
+        let ration = (process.id().filter(|_| self.rations_cpu))
+            .and_then(|id| Ration::for_memory(id, properties["MemorySize"].as_f64()?));
+        Container { _ration: ration, process, events, outcomes }
     }
 }
 

@@ -3,21 +3,25 @@
 //! AWS. Events are routed, and calls allowed, by what `template.yaml` says. All on loopback.
 
 mod aws;
+mod bus;
 mod control_plane;
 mod kubelet;
 mod kubernetes;
 mod lambda;
 pub mod objects;
+mod process;
 mod rig;
 mod servers;
+mod setup;
 mod template;
 
 pub use aws::Call;
 pub use control_plane::{ControlPlane, Parts};
 pub use kubernetes::Kubernetes;
-pub use lambda::Usage;
-pub use rig::{Reach, Rig, Setup};
+pub use process::Usage;
+pub use rig::Rig;
 pub use servers::{eventually, serve};
+pub use setup::{Reach, Setup};
 pub use template::Template;
 
 /// A path in the repository.

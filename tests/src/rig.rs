@@ -5,60 +5,16 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use spotfall_sandbox::cloud::{CLUSTER, CloudModel, GroupSpec, REGION, envelope};
 use tokio::process::{Child, Command};
 
-use crate::aws::{self, Call, SECRET_KEY, StandIn};
+use crate::aws::{self, Call, SECRET_KEY, StandIn, Throttle};
+use crate::bus::Bus;
 use crate::lambda::{Lambda, built};
 use crate::servers::{free_port, spawn};
-use crate::{ControlPlane, Kubernetes, Parts, Template, Usage, eventually, kubelet, objects, serve};
-
-pub struct Setup {
-    /// In the form of a scenario's groups.
-    pub groups: Value,
-    pub settings: Value,
-    /// Beside `ClusterName`, and `Mode`, which is `active` unless it is given.
-    pub parameters: Vec<(&'static str, &'static str)>,
-    pub reach: Reach,
-    /// An action that the roles lack, whatever the template says.
-    pub withheld: Option<&'static str>,
-    pub boot_time: SignedDuration,
-    /// With `None`, the test sends its own ticks.
-    pub tick_every: Option<Duration>,
-    /// Without them there is only the API server: no scheduler, controllers or kubelets.
-    pub runs_pods: bool,
-    pub page_size: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
-    Eks,
-    Kubeconfig,
-    Secret,
-}
-
-impl Setup {
-    pub fn of(groups: Value) -> Self {
-        Self {
-            groups,
-            settings: json!({}),
-            parameters: Vec::new(),
-            reach: Reach::Eks,
-            withheld: None,
-            boot_time: SignedDuration::from_secs(4),
-            tick_every: Some(Duration::from_secs(60)),
-            runs_pods: true,
-            // Small, so that every reader has to follow its pages.
-            page_size: 2,
-        }
-    }
-
-    pub fn settings(self, settings: Value) -> Self {
-        Self { settings, ..self }
-    }
-}
+use crate::{ControlPlane, Kubernetes, Parts, Reach, Setup, Template, Usage, eventually, kubelet, objects, serve};
 
 pub struct Rig {
     pub admin: Kubernetes,
@@ -68,26 +24,6 @@ pub struct Rig {
     endpoint: SocketAddr,
     killed: Arc<Mutex<Vec<String>>>,
     _moto: Child,
-}
-
-/// EventBridge.
-#[derive(Clone)]
-struct Bus {
-    template: Arc<Template>,
-    lambda: Arc<Lambda>,
-    errors: Arc<Mutex<Vec<String>>>,
-}
-
-impl Bus {
-    fn put(&self, event: &Value) {
-        for function in self.template.targets(event) {
-            let (bus, event) = (self.clone(), event.clone());
-            tokio::spawn(async move {
-                let outcome = bus.lambda.invoke(&function, event).await;
-                bus.errors.lock().unwrap().extend(outcome.err().map(|error| format!("{function}: {error}")));
-            });
-        }
-    }
 }
 
 impl Rig {
@@ -135,6 +71,7 @@ impl Rig {
             functions.clone(),
             functions.iter().map(environment).collect(),
             control_plane.folder().join("functions.log"),
+            setup.rations_cpu,
         );
         let bus = Bus { template, lambda: Arc::new(lambda), errors: Arc::default() };
         let rig = Self { admin, control_plane, bus, aws, endpoint, killed: Arc::default(), _moto: moto };
@@ -220,6 +157,11 @@ impl Rig {
         self.bus.put(event);
     }
 
+    /// Invokes one function, without waiting for it.
+    pub fn send(&self, function: &str, event: &Value) {
+        self.bus.send(function.to_owned(), event);
+    }
+
     /// `function` is its name in the template.
     pub async fn invoke(&self, function: &str, payload: Value) -> Result<Value, String> {
         self.bus.lambda.invoke(function, payload).await
@@ -251,6 +193,11 @@ impl Rig {
     /// Holds back the answers to an Auto Scaling or EC2 action, or with `None` lets them go.
     pub fn hold_answers(&self, action: Option<&'static str>) {
         self.aws.held.send_replace(action);
+    }
+
+    /// Throttles the next so many calls of an action, or with `later_pages` only those that follow a token.
+    pub fn throttle(&self, action: &'static str, calls: u32, later_pages: bool) {
+        *self.aws.throttle.lock().unwrap() = Throttle { action, calls, later_pages };
     }
 
     /// The calls so far whose action, as IAM names it, starts so.
@@ -369,6 +316,7 @@ fn stand_in(setup: &Setup, template: &Template, moto_port: u16) -> StandIn {
         calls: Mutex::default(),
         announced: Mutex::default(),
         cluster: Mutex::default(),
+        throttle: Mutex::default(),
         held: tokio::sync::watch::Sender::new(None),
         policies: template.resources("AWS::IAM::Role").into_keys().map(policy).collect::<BTreeMap<_, _>>(),
         kubernetes_groups: template.resources("AWS::EKS::AccessEntry").into_values().map(access).collect(),

@@ -138,6 +138,7 @@ impl Template {
 
 fn is_met(operator: &str, actual: Option<&String>, wanted: &Value) -> bool {
     match operator {
+        _ if wanted.is_array() => wanted.as_array().unwrap().iter().any(|wanted| is_met(operator, actual, wanted)),
         "Null" => (*wanted == "true") == actual.is_none(),
         "StringEquals" | "Bool" => actual.is_some_and(|actual| wanted == actual),
         "StringEqualsIgnoreCase" => actual.is_some_and(|actual| actual.eq_ignore_ascii_case(wanted.as_str().unwrap())),

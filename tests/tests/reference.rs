@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex_lite::Regex;
 use spotfall_inventory::aws::tag_names;
-use spotfall_inventory::kubernetes::{apply_settings, setting_names};
+use spotfall_inventory::kubernetes::{apply_settings, autoscaler_namespace, setting_names};
 use spotfall_model::{ClusterState, Settings};
 use spotfall_tests::project_file;
 
@@ -46,6 +46,7 @@ fn literals(paths: &[&str], pattern: &str) -> BTreeSet<String> {
 fn every_setting_is_listed_with_its_true_default() {
     let listed = table("Settings");
     assert_eq!(listed.keys().map(String::as_str).collect::<BTreeSet<_>>(), setting_names().collect());
+    assert_eq!(listed["cluster-autoscaler-namespace"], autoscaler_namespace(|_| None));
     let mut cluster = ClusterState {
         settings_data: listed.into_iter().filter(|(_, default)| default != "empty").collect(),
         ..ClusterState::default()
@@ -62,9 +63,7 @@ fn every_tag_metric_and_event_is_listed() {
     metrics.retain(|name| !["Metrics", "CloudWatchMetrics", "Dimensions", "Seconds"].contains(&name.as_str()));
     assert_eq!(names("Metrics"), metrics);
     assert_eq!(names("Kubernetes Events"), literals(&["shared/engine/src/reports.rs"], "[A-Z][A-Za-z]+"));
-    assert!(
-        names("EventBridge events").is_superset(&literals(&["shared/engine/src/reports.rs"], "Spotfall [A-Za-z-]+"))
-    );
+    assert!(names("EventBridge events").is_superset(&literals(&["shared/engine/src"], "Spotfall [A-Z][a-z-]+")));
 }
 
 #[test]

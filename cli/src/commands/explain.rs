@@ -6,9 +6,10 @@ use serde::Serialize;
 use spotfall_model::{CPU, EPHEMERAL_STORAGE, Group, Labels, MEMORY, Plan, labels, show_amount};
 use spotfall_simulator::Profile;
 
+use super::Inspection;
 use super::plan::outcome_lines;
 use crate::output::{Format, Page, print_json};
-use crate::source::{Source, View};
+use crate::source::View;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -18,9 +19,7 @@ pub(crate) struct Arguments {
     #[arg(long, short, value_name = "NAME")]
     namespace: Option<String>,
     #[command(flatten)]
-    source: Source,
-    #[arg(long, short, value_enum, default_value_t)]
-    output: Format,
+    inspection: Inspection,
 }
 
 #[derive(Serialize)]
@@ -37,8 +36,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
         "group" | "groups" => |name, _, view| group(name, view),
         _ => bail!("cannot explain {:?}; write pod/NAME, node/NAME or group/NAME", arguments.subject),
     };
-    let explanation = explain(name, arguments.namespace.as_deref(), &arguments.source.view()?)?;
-    if arguments.output == Format::Json {
+    let explanation = explain(name, arguments.namespace.as_deref(), &arguments.inspection.source.view()?)?;
+    if arguments.inspection.output == Format::Json {
         return print_json(&Explanation { subject: arguments.subject.clone(), explanation });
     }
     let mut page = Page::default();

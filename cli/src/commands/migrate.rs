@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 use serde_json::{Value, json};
 use spotfall_inventory::documents;
-use spotfall_inventory::kubernetes::apply_settings;
+use spotfall_inventory::kubernetes::{AUTOSCALER_STATUS_CONFIG_MAP, apply_settings};
 use spotfall_model::{ClusterState, shell_quoted};
 
 use crate::output::{Format, print, print_json, printable};
@@ -53,6 +53,8 @@ const SETTINGS: [(&str, &str); 18] = [
 const NEEDLESS: &str = "v stderrthreshold logtostderr logging-format cloud-provider address namespace kubeconfig leader-elect \
     write-status-configmap status-config-map-name scan-interval balance-similar-node-groups balancing-ignore-label balancing-label \
     aws-use-static-instance-list cordon-node-before-terminating profiling";
+
+const UNSEEN: &str = "Spotfall cannot see which groups it acts on; tag those spotfall/mode=shadow, or drop the flag";
 
 #[derive(Default, Serialize)]
 struct Migration {
@@ -125,6 +127,9 @@ impl Migration {
         let flag = format!("--{name}={value}");
         let instead = match (name, SETTINGS.iter().find(|(known, _)| *known == name)) {
             ("max-nodes-total", _) if value == "0" => return self.not_needed.push(flag),
+            ("namespace", _) if value != "kube-system" => return self.set(&["cluster-autoscaler-namespace"], value),
+            ("write-status-configmap", _) if value != "true" => UNSEEN,
+            ("status-config-map-name", _) if value != AUTOSCALER_STATUS_CONFIG_MAP => UNSEEN,
             // Cluster Autoscaler gives empty nodes the same time as underused ones.
             ("scale-down-unneeded-time", _) => return self.set(&["scale-down-empty-time", name], value),
             (_, Some((_, setting))) => return self.set(&[setting], value),

@@ -6,3 +6,15 @@ pub(crate) mod simulate;
 #[cfg(feature = "live")]
 pub(crate) mod snapshot;
 pub(crate) mod status;
+
+use crate::output::Format;
+use crate::source::Source;
+
+// What every command that looks at a cluster takes. A doc comment here would show in their help.
+#[derive(clap::Args)]
+pub(crate) struct Inspection {
+    #[command(flatten)]
+    source: Source,
+    #[arg(long, short, value_enum, default_value_t)]
+    output: Format,
+}

@@ -3,23 +3,22 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use spotfall_inventory::{WhatIf, documents};
-use spotfall_model::{Cost, Fate, Outcome, Plan, PodPlan, Unplaced};
+use spotfall_model::{Cost, Fate, Outcome, Plan, PodPlan, Unplaced, counted};
 
-use crate::output::{Format, Page, counted, print_json};
-use crate::source::{self, Source};
+use super::Inspection;
+use crate::output::{Format, Page, print_json};
+use crate::source;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    source: Source,
+    inspection: Inspection,
     /// What if this Deployment, StatefulSet, Job or Pod were applied?
     #[arg(long, value_name = "FILE")]
     add: Vec<PathBuf>,
     /// What if its nodes were lost, and it launched no more?
     #[arg(long, value_name = "spot|GROUP|ZONE")]
     without: Vec<String>,
-    #[arg(long, short, value_enum, default_value_t)]
-    output: Format,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
@@ -27,9 +26,9 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     for path in &arguments.add {
         what_if.add.extend(documents(&source::read(path)?).with_context(|| path.display().to_string())?);
     }
-    let view = arguments.source.view()?;
+    let view = arguments.inspection.source.view()?;
     let plan = spotfall_engine::preview(view.snapshot, &view.memory, &what_if, view.mode, view.now)?;
-    match arguments.output {
+    match arguments.inspection.output {
         Format::Json => print_json(&plan),
         Format::Table => page(&plan).print(),
     }

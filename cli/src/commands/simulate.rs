@@ -5,9 +5,10 @@ use anyhow::{Context, anyhow};
 use indicatif::ProgressBar;
 use jiff::SignedDuration;
 use serde_json::json;
+use spotfall_model::counted;
 use spotfall_sandbox::{History, Scenario, Voice};
 
-use crate::output::{Format, Page, counted, print_json};
+use crate::output::{Format, Page, print_json};
 use crate::{chart, source};
 
 const DEMO: &str = include_str!("../../scenarios/demo.yaml");

@@ -3,18 +3,10 @@ use std::process::ExitCode;
 use serde_json::json;
 use spotfall_model::{GroupStatus, Status};
 
+use super::Inspection;
 use crate::output::{Format, Page, print_json};
-use crate::source::Source;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
-    #[command(flatten)]
-    source: Source,
-    #[arg(long, short, value_enum, default_value_t)]
-    output: Format,
-}
-
-pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(arguments: &Inspection) -> anyhow::Result<ExitCode> {
     let view = arguments.source.view()?;
     let status = Status::new(&view.snapshot, &view.memory, view.now);
     if arguments.output == Format::Json {

@@ -79,7 +79,9 @@ export function writeState(stack: Stack, table: ITable, failureQueue: IQueue): P
 /** Resize this cluster's groups, and no others. */
 export function writeGroups(clusterName: string): PolicyStatement[] {
   const claimed: Conditions = { StringEquals: { "aws:ResourceTag/spotfall/cluster": clusterName } };
-  const optedOut: Conditions = { StringEqualsIgnoreCase: { "aws:ResourceTag/spotfall/enabled": "false" } };
+  const optedOut: Conditions = {
+    StringEqualsIgnoreCase: { "aws:ResourceTag/spotfall/enabled": ["false", "no", "off", "0"] },
+  };
   const clusterTag = `kubernetes.io/cluster/${clusterName}`;
   return [
     allow(RESIZE, "*", claimed),

@@ -7,6 +7,7 @@ use spotfall_inventory::aws::descriptions::*;
 use crate::Aws;
 use crate::convert::*;
 use crate::fault::failed;
+use crate::listing::paged;
 
 const PAGE: i32 = 100;
 
@@ -30,8 +31,7 @@ impl Aws {
         let request = (self.auto_scaling.describe_auto_scaling_groups().max_records(PAGE))
             .set_filters(filter.map(|filter| vec![filter]))
             .set_auto_scaling_group_names(name.map(|name| vec![name.to_owned()]));
-        let groups = request.into_paginator().items().send().try_collect().await;
-        Ok(each(Some(groups.map_err(failed("autoscaling:DescribeAutoScalingGroups"))?), group))
+        Ok(each(Some(paged!(request, "autoscaling:DescribeAutoScalingGroups")?), group))
     }
 
     pub(crate) async fn launch_configuration(&self, name: &str) -> Result<LaunchConfiguration, Fault> {

@@ -9,24 +9,10 @@ use spotfall_model::{GroupKind, Timestamp};
 use crate::Aws;
 use crate::convert::*;
 use crate::fault::failed;
+use crate::listing::{all_pages, filter, paged};
 
 /// Far enough back for any order that is still open.
 const HISTORY_SECONDS: i64 = 300;
-
-/// Gathers the pages of a call for which the SDK has no paginator.
-macro_rules! all_pages {
-    ($request:expr, $action:literal, $items:ident) => {{
-        let (mut items, mut token) = (Vec::new(), None);
-        loop {
-            let page = $request.set_next_token(token).send().await.map_err(failed($action))?;
-            items.extend(page.$items.into_iter().flatten());
-            token = page.next_token.filter(|token| !token.is_empty());
-            if token.is_none() {
-                break Some(items);
-            }
-        }
-    }};
-}
 
 macro_rules! strategies {
     ($strategies:expr) => {
@@ -41,17 +27,15 @@ macro_rules! strategies {
 impl Aws {
     /// `instant` fleets, which other autoscalers make by the thousand, are left out on the server.
     pub(crate) async fn fleets(&self, id: Option<&str>) -> Result<Vec<Fleet>, Fault> {
-        let lasting = sdk::Filter::builder().name("type").values("maintain").values("request").build();
+        let lasting = filter("type", &["maintain", "request"]);
         let request = self.ec2.describe_fleets().filters(lasting).set_fleet_ids(id.map(|id| vec![id.to_owned()]));
-        let fleets = request.into_paginator().items().send().try_collect().await;
-        Ok(each(Some(fleets.map_err(failed("ec2:DescribeFleets"))?), fleet))
+        Ok(each(Some(paged!(request, "ec2:DescribeFleets")?), fleet))
     }
 
     pub(crate) async fn spot_fleets(&self, id: Option<&str>) -> Result<Vec<SpotFleet>, Fault> {
         let request =
             self.ec2.describe_spot_fleet_requests().set_spot_fleet_request_ids(id.map(|id| vec![id.to_owned()]));
-        let fleets = request.into_paginator().items().send().try_collect().await;
-        Ok(each(Some(fleets.map_err(failed("ec2:DescribeSpotFleetRequests"))?), spot_fleet))
+        Ok(each(Some(paged!(request, "ec2:DescribeSpotFleetRequests")?), spot_fleet))
     }
 
     pub(crate) async fn fleet_members(&self, kind: GroupKind, id: &str) -> Result<Vec<ActiveInstance>, Fault> {

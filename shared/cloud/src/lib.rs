@@ -8,7 +8,11 @@ mod describe;
 mod ec2;
 mod fault;
 mod fleets;
+mod instance_types;
+mod listing;
+mod prices;
 mod services;
+mod stored;
 mod table;
 mod writes;
 

@@ -1,14 +1,11 @@
 //! State in DynamoDB. A cluster's items share the partition key `pk`, and `sk` says what each is.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::error::BuildError;
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, DeleteRequest, Put, TransactWriteItem, WriteRequest};
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use spotfall_engine::{Claim, Condition, Fault, Signal, Store};
@@ -16,13 +13,12 @@ use spotfall_model::{MEMORY_FORMAT, Memory, Timestamp};
 
 use crate::Aws;
 use crate::fault::failed;
+use crate::listing::paged;
+use crate::stored::{MOST_PARTS, PART_BYTES, pack, unpack};
 
 const MEMORY: &str = "memory";
 const CACHE: &str = concat!("cache#", env!("CARGO_PKG_VERSION"));
 const SIGNAL: &str = "signal#";
-/// An item holds 400 KB, and a transaction 4 MB. Most clusters' memory is a few KB, in one part.
-const PART_BYTES: usize = 390_000;
-const MOST_PARTS: u32 = 10;
 const DAY_SECONDS: i64 = 86_400;
 /// The most that `BatchWriteItem` takes.
 const BATCH: usize = 25;
@@ -188,8 +184,7 @@ impl Store for Table {
             .key_condition_expression("pk = :cluster AND begins_with(sk, :signal)")
             .expression_attribute_values(":cluster", string(&self.cluster))
             .expression_attribute_values(":signal", string(SIGNAL));
-        let items: Vec<Item> =
-            request.into_paginator().items().send().try_collect().await.map_err(failed("dynamodb:Query"))?;
+        let items: Vec<Item> = paged!(request, "dynamodb:Query")?;
         let read = |item: &Item| {
             let signal = item.get("signal").and_then(|json| serde_json::from_str(json.as_s().ok()?).ok());
             Some((item.get("sk")?.as_s().ok()?.strip_prefix(SIGNAL)?.to_owned(), signal.unwrap_or(Signal::Wake)))
@@ -293,70 +288,4 @@ fn binary(bytes: &[u8]) -> AttributeValue {
 
 fn data(item: &Item) -> &[u8] {
     item.get("data").and_then(|data| data.as_b().ok()).map_or(&[], AsRef::as_ref)
-}
-
-/// Gzipped JSON.
-fn pack(value: &impl Serialize) -> Result<Vec<u8>, Fault> {
-    let (json, mut packed) =
-        (serde_json::to_vec(value).map_err(|error| Fault::Refused(error.to_string()))?, Vec::new());
-    GzEncoder::new(&json[..], Compression::default())
-        .read_to_end(&mut packed)
-        .map_err(|error| Fault::Refused(error.to_string()))?;
-    Ok(packed)
-}
-
-fn unpack<T: DeserializeOwned>(packed: &[u8]) -> std::io::Result<T> {
-    Ok(serde_json::from_str(&std::io::read_to_string(GzDecoder::new(packed))?)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use spotfall_model::*;
-
-    use super::*;
-
-    #[test]
-    fn memory_of_format_1_opens_whole() {
-        let stored = include_str!("../fixtures/memory-1.json");
-        let (opened, stored) = (
-            serde_json::from_str::<Memory>(stored).unwrap(),
-            serde_json::from_str::<serde_json::Value>(stored).unwrap(),
-        );
-        assert_eq!(serde_json::json!(unpack::<Memory>(&pack(&opened).unwrap()).unwrap()), stored);
-    }
-
-    /// 5,000 nodes that are all booting, protected, warned and unneeded at once, in 200 groups,
-    /// and as many workloads as are ever remembered.
-    #[test]
-    fn the_largest_memory_fits_one_transaction() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut word = |prefix: &str| format!("{prefix}-{:017x}", random.u64(..));
-        let at = |index: usize| {
-            Timestamp::new(1_800_000_000 + index as i64, (index * 7_919_993 % 1_000_000_000) as i32).unwrap()
-        };
-        let mut memory = Memory::default();
-        for index in 0..5_000 {
-            let (id, group) = (word("i"), memory.groups.entry(format!("group-{}", index % 200)).or_default());
-            group.booting.insert(id.clone(), Boot { since: at(index), witnessed: true, failed: false });
-            group.launched.insert(id.clone(), Launched { pool: Pool::default(), at: at(index), ours: true });
-            group.guard.get_or_insert_default().protected.insert(id.clone());
-            let labels = (0..10).map(|label| (format!("label-{label}"), word(""))).collect();
-            group
-                .shapes
-                .insert(word("lt"), Learned { shape: NodeShape { labels, ..NodeShape::default() }, at: at(index) });
-            memory
-                .notices
-                .insert(id.clone(), Notice { instance: id, kind: NoticeKind::Interruption, deadline: at(index) });
-            memory.unneeded_since.insert(word("node"), at(index));
-        }
-        for index in 0..10_000 {
-            let workload = WorkloadMemory {
-                spot_since: Some(at(index)),
-                bought: (0..8).map(|_| word("i")).collect(),
-                ..Default::default()
-            };
-            memory.workloads.insert(word("default/Job/job"), workload);
-        }
-        assert!(pack(&memory).unwrap().len() <= PART_BYTES * MOST_PARTS as usize);
-    }
 }

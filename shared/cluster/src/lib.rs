@@ -4,12 +4,13 @@ mod access;
 mod api;
 mod list;
 mod read;
+mod status;
 mod watch;
 mod write;
 
 pub use access::Access;
 use futures::Stream;
-use spotfall_engine::{Cluster, Eviction, Fault, Report, Sighting};
+use spotfall_engine::{Backup, Cluster, Eviction, Fault, Report, Sighting};
 use spotfall_model::{ClusterState, Marks, PodRef, Status};
 
 #[derive(Clone)]
@@ -47,7 +48,7 @@ impl Cluster for KubeCluster {
     }
 
     async fn publish_status(&self, status: &Status) -> Result<(), Fault> {
-        write::publish_status(self, status).await
+        status::publish(self, status).await
     }
 
     async fn pods_version(&self) -> Result<String, Fault> {
@@ -56,5 +57,13 @@ impl Cluster for KubeCluster {
 
     async fn watch(&self, version: &str) -> Result<impl Stream<Item = Result<Sighting, Fault>>, Fault> {
         watch::unscheduled_pods(self, version).await
+    }
+
+    async fn backup(&self) -> Result<Backup, Fault> {
+        status::backup(self).await
+    }
+
+    async fn save_backup(&self, backup: &Backup) -> Result<(), Fault> {
+        status::save_backup(self, backup).await
     }
 }

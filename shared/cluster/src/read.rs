@@ -4,11 +4,13 @@ use std::ops::ControlFlow;
 use futures::future::try_join_all;
 use spotfall_engine::Fault;
 use spotfall_inventory::kubernetes::{
-    AUTOSCALER_STATUS_CONFIG_MAP, ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, read_node,
+    AUTOSCALER_STATUS_CONFIG_MAP, ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP,
+    autoscaler_namespace, read_node,
 };
 use spotfall_model::ClusterState;
 
 use crate::KubeCluster;
+use crate::api::escaped;
 
 /// None of these names a `resourceVersion`, so none can be stale. Since Kubernetes 1.31 the API
 /// server still answers such lists from its cache, once that has caught up.
@@ -43,13 +45,17 @@ impl KubeCluster {
                 ControlFlow::Continue(())
             })
         });
-        let config_maps =
-            [SETTINGS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, AUTOSCALER_STATUS_CONFIG_MAP].map(async |name| {
-                let found = self.get_if_present(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await?;
-                found.into_iter().for_each(|config_map| take(Kind::ConfigMap, &config_map.to_string()));
-                Ok(())
-            });
-        futures::try_join!(try_join_all(lists), try_join_all(config_maps))?;
+        let config_map = async |namespace: &str, name: &str| {
+            let path = format!("/api/v1/namespaces/{}/configmaps/{name}", escaped(namespace));
+            Ok(self.get_if_present(&path).await?.inspect(|config_map| take(Kind::ConfigMap, &config_map.to_string())))
+        };
+        let config_maps = async {
+            let settings = config_map("kube-system", SETTINGS_CONFIG_MAP).await?.unwrap_or_default();
+            let namespace = autoscaler_namespace(|name| settings["data"][name].as_str());
+            try_join_all([PRIORITIES_CONFIG_MAP, AUTOSCALER_STATUS_CONFIG_MAP].map(|name| config_map(namespace, name)))
+                .await
+        };
+        futures::try_join!(try_join_all(lists), config_maps)?;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@ use http::Method;
 use serde_json::{Value, json};
 use spotfall_engine::{Eviction, Fault, Report, ReportSubject};
 use spotfall_inventory::kubernetes::{marks_patch, read_node};
-use spotfall_model::{Marks, PodRef, Status};
+use spotfall_model::{Marks, PodRef};
 
 use crate::KubeCluster;
 use crate::api::{ApiError, CONFLICT, NOT_FOUND, TOO_MANY_REQUESTS, escaped};
@@ -71,14 +71,6 @@ pub(crate) async fn report(cluster: &KubeCluster, report: &Report) -> Result<(),
     unless_gone(
         cluster.call(Method::POST, &format!("/api/v1/namespaces/{}/events", escaped(namespace)), Some(&event)).await,
     )
-}
-
-pub(crate) async fn publish_status(cluster: &KubeCluster, status: &Status) -> Result<(), Fault> {
-    let patch = json!({ "data": { "status": format!("{:#}", json!(status)) } });
-    Ok(cluster
-        .call(Method::PATCH, "/api/v1/namespaces/kube-system/configmaps/spotfall-status", Some(&patch))
-        .await
-        .map(drop)?)
 }
 
 fn path_of(pod: &PodRef) -> String {

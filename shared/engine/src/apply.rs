@@ -1,7 +1,9 @@
 //! Carries out a plan's actions. It decides nothing.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use spotfall_model::{Action, Group, Instance, Launch, Marks, Plan, PodRef, Removal, Snapshot, Timestamp, after};
+use spotfall_model::{
+    Action, Group, Instance, Launch, Marks, Plan, PodRef, Removal, Snapshot, Timestamp, Units, after,
+};
 use spotfall_planner::record::Recorder;
 
 use crate::lease::Lease;
@@ -51,6 +53,12 @@ impl Applied<'_> {
             (Err(_), _) => true,
         }
     }
+}
+
+pub(crate) fn has_grown(name: &str, results: &[Applied]) -> bool {
+    results
+        .iter()
+        .any(|result| matches!(result.action, Action::ScaleUp { group, .. } if group == name) && result.is_done())
 }
 
 impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
@@ -118,7 +126,10 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
     async fn change_group<'p>(&self, action: &'p Action, group: &Group) -> Result<Effect<'p>, Fault> {
         let cloud = self.cloud;
         match action {
-            Action::ScaleUp { launches, .. } if !launches.is_empty() => return Ok(self.launch(group, launches).await),
+            Action::ScaleUp { from, to, launches, .. } if !launches.is_empty() => {
+                self.cover_members(group, *from, *to - launches.iter().map(|launch| launch.units).sum()).await?;
+                return Ok(self.launch(group, launches).await);
+            }
             Action::ConfirmLaunch { launch, .. } => return Ok(self.launch(group, std::slice::from_ref(launch)).await),
             Action::ScaleUp { to, .. } | Action::Adopt { to, .. } | Action::Shrink { to, .. } => {
                 self.call(cloud.set_target(group, *to)).await
@@ -157,6 +168,18 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
     async fn call<T>(&self, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         self.lease.cover_a_call().await?;
         call.await
+    }
+
+    /// A launch only adds to the target. If that is below the members, AWS would still have a surplus to shed.
+    async fn cover_members(&self, group: &Group, target: Units, members: Units) -> Result<(), Fault> {
+        if members <= target {
+            return Ok(());
+        }
+        self.call(self.cloud.set_target(group, members)).await.map_err(|fault| match fault {
+            // Whatever became of this call, nothing has been launched.
+            Fault::Unknown(reason) => Fault::Busy(reason),
+            definite => definite,
+        })
     }
 
     async fn launch<'p>(&self, group: &Group, launches: &'p [Launch]) -> Effect<'p> {

@@ -8,7 +8,7 @@ use spotfall_model::{LaunchFailure, Notice, NoticeKind, SPOT_NOTICE, SignedDurat
 use thiserror::Error;
 
 use crate::EVENT_SOURCE;
-use crate::reports::WAKE;
+use crate::announcement::WAKE;
 
 /// How long a rebalance recommendation is acted on.
 const RECOMMENDATION_LIFE: SignedDuration = SignedDuration::from_mins(30);

@@ -1,8 +1,10 @@
 //! One invocation of `scale` or `interrupt`: from its event to the last pass that it follows up with.
 
+use futures::{StreamExt, stream};
 use serde_json::Value;
 use spotfall_model::{Cause, Marks, Notice, Removal, SignedDuration, Timestamp, after};
 
+use crate::apply::CONCURRENCY;
 use crate::lease::Lease;
 use crate::pass::Passed;
 use crate::{
@@ -144,6 +146,23 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             };
         }
         Ok(summary)
+    }
+
+    /// News that cannot be delivered is logged, and stops nothing.
+    async fn publish(&self, passed: &Passed) {
+        let reports = stream::iter(&passed.reports).map(|report| self.cluster.report(report)).buffered(CONCURRENCY);
+        let announcements = stream::iter(&passed.announcements).then(|announcement| self.cloud.announce(announcement));
+        let status = stream::iter(&passed.status).then(|status| self.cluster.publish_status(status));
+        let faults: Vec<_> = announcements
+            .chain(status)
+            .chain(reports)
+            .filter_map(async |result| result.err())
+            .take(CONCURRENCY)
+            .collect()
+            .await;
+        if let Some(fault) = faults.first() {
+            tracing::warn!(%fault, "could not send every event");
+        }
     }
 
     /// Waits without the lease, and takes it back unless another invocation has had it meanwhile.

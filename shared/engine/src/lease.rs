@@ -59,7 +59,11 @@ impl<'a, S: Store> Lease<'a, S> {
         }
     }
 
+    /// One that has run out stays so, even if nobody took it: what was read under it is too old to act on.
     async fn renew(&self) {
+        if self.clock.now() > self.until.get() {
+            return;
+        }
         let until = after(self.clock.now(), TERM);
         match self.store.claim(Claim::Lease, self.owner, until, Condition::StillOurs).await {
             Ok(true) => self.until.set(until),

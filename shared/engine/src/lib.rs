@@ -2,24 +2,32 @@
 //! release. The world is behind three traits, [`Cluster`], [`Cloud`] and [`Store`], so the same
 //! code runs on Lambda and in the sandbox.
 
+mod announcement;
 mod apply;
+mod backup;
 mod clock;
+mod dry_run;
 mod event;
 mod invocation;
 mod lease;
+mod log;
 mod metrics;
+mod observe;
 mod pass;
 mod ports;
 mod reports;
 mod watch;
 
+pub use announcement::{Announcement, EVENT_SOURCE};
+pub use backup::Backup;
 pub use clock::Clock;
+pub use dry_run::preview;
 pub use event::{EventError, Signal, Subject};
 pub use invocation::Invocation;
 pub use metrics::Summary;
-pub use pass::{look, preview};
+pub use observe::look;
 pub use ports::*;
-pub use reports::{Announcement, EVENT_SOURCE, Report, ReportSubject};
+pub use reports::{Report, ReportSubject};
 pub use spotfall_planner::Mode;
 pub use spotfall_planner::record::LaunchReply;
 

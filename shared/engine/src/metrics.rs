@@ -1,5 +1,7 @@
 //! Six metrics, in CloudWatch's embedded format. Each costs $0.30 a month, so there are no more.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use spotfall_model::{Market, Outcome, Plan, Snapshot, Timestamp, Unplaced};
@@ -26,9 +28,13 @@ pub(crate) struct Gauges {
 impl Gauges {
     /// Pods that are meant to wait do not count.
     pub(crate) fn new(snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> Self {
-        let is_meant_to_wait = |outcome: &Outcome| matches!(outcome, Outcome::Unplaced { reason } if matches!(reason.0, Unplaced::Gated | Unplaced::Expendable { .. } | Unplaced::Delayed { .. } | Unplaced::OtherScheduler { .. }));
+        let is_meant_to_wait = |outcome: &Outcome| {
+            use Unplaced::{Delayed, Expendable, Gated, OtherScheduler};
+            let Outcome::Unplaced { reason } = outcome else { return false };
+            matches!(reason.0, Gated | Expendable { .. } | Delayed { .. } | OtherScheduler { .. })
+        };
         let waiting = plan.pods.iter().filter(|pods| !is_meant_to_wait(&pods.outcome.0)).map(|pods| &pods.workload);
-        let waiting: std::collections::BTreeSet<_> = waiting.collect();
+        let waiting: BTreeSet<_> = waiting.collect();
         let pending =
             snapshot.cluster.pods.iter().filter(|pod| pod.node.is_none() && waiting.contains(&pod.spec.workload));
         Self {

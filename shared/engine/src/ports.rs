@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 
 use futures::Stream;
 use spotfall_inventory::aws::Account;
-use spotfall_model::Units;
-use spotfall_model::{ClusterState, Group, Launch, Marks, Memory, PodRef, SignedDuration, Status, Timestamp};
+use spotfall_model::{ClusterState, Group, Launch, Marks, Memory, PodRef, SignedDuration, Status, Timestamp, Units};
 use thiserror::Error;
 
-use crate::{Announcement, LaunchReply, Report, Signal, Subject};
+use crate::{Announcement, Backup, LaunchReply, Report, Signal, Subject};
 
 /// No call that changes anything may take longer. The lease must have this much left before one.
 pub const CALL_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -48,6 +47,15 @@ pub trait Cluster {
     async fn pods_version(&self) -> Result<String, Fault>;
     /// Changes to unscheduled pods since `version`. A version that has expired is `Refused`.
     async fn watch(&self, version: &str) -> Result<impl Stream<Item = Result<Sighting, Fault>>, Fault>;
+
+    /// These two are optional. Without them, the table is the only record of what a [`Backup`] holds.
+    async fn backup(&self) -> Result<Backup, Fault> {
+        Ok(Backup::default())
+    }
+
+    async fn save_backup(&self, _: &Backup) -> Result<(), Fault> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,21 +1,12 @@
-//! How decisions reach people: the log, Kubernetes Events and EventBridge.
+//! Kubernetes Events, for what a pass did and for why pods wait.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use futures::{StreamExt, stream};
-use serde_json::{Value, json};
 use spotfall_model::{
-    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Snapshot, Step, Timestamp, Unplaced,
-    after,
+    Action, Memory, Outcome, Plan, PodPlan, PodRef, Reported, SignedDuration, Step, Timestamp, Unplaced, after,
 };
 
-use crate::apply::{Applied, CONCURRENCY, Effect};
-use crate::pass::Passed;
-use crate::{Cloud, Cluster, Engine, Mode};
-
-pub const EVENT_SOURCE: &str = "spotfall";
-pub(crate) const WAKE: &str = "Spotfall Wake";
-const FAIL_OVER: &str = "Spotfall Fail-over";
+use crate::apply::{Applied, Effect, has_grown};
 
 /// The API server drops an Event after an hour.
 const REPEAT_AFTER: SignedDuration = SignedDuration::from_mins(30);
@@ -37,60 +28,6 @@ pub struct Report {
 pub enum ReportSubject {
     Pod(PodRef),
     Node(String),
-}
-
-/// An EventBridge event.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Announcement {
-    pub detail_type: &'static str,
-    pub detail: Value,
-}
-
-impl Announcement {
-    pub(crate) fn wake(cluster: &str) -> Self {
-        Self { detail_type: WAKE, detail: json!({ "cluster": cluster }) }
-    }
-
-    pub(crate) fn fail_overs(cluster: &str, plan: &Plan, results: &[Applied]) -> Vec<Self> {
-        let announce = |fail_over| {
-            let mut detail = json!(fail_over);
-            detail["cluster"] = json!(cluster);
-            Self { detail_type: FAIL_OVER, detail }
-        };
-        plan.fail_overs.iter().filter(|fail_over| has_grown(&fail_over.to, results)).map(announce).collect()
-    }
-}
-
-fn has_grown(name: &str, results: &[Applied]) -> bool {
-    results
-        .iter()
-        .any(|result| matches!(result.action, Action::ScaleUp { group, .. } if group == name) && result.is_done())
-}
-
-pub(crate) fn log(plan: &Plan, mode: Mode) {
-    plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    for action in &plan.actions {
-        tracing::info!(action = %json!(action), shadow = mode == Mode::Shadow, "{action}");
-    }
-    for PodPlan { workload, pods, outcome } in
-        plan.pods.iter().filter(|pods| matches!(pods.outcome.0, Outcome::Unplaced { .. }))
-    {
-        tracing::info!(workload, pods = pods.len(), "{}", outcome.0);
-    }
-    let pods: usize = plan.pods.iter().map(|plan| plan.pods.len()).sum();
-    tracing::info!(actions = plan.actions.len(), pods, nodes = plan.nodes.len(), "planned");
-}
-
-/// What the groups that are in shadow would do, if they were not.
-pub(crate) fn log_shadow_groups(plan: &Plan, snapshot: &Snapshot) {
-    let is_in_shadow = |name: &str| snapshot.groups.iter().any(|group| group.name == name && group.is_others());
-    let group_of = |node: &str| plan.nodes.iter().find(|planned| planned.name == node)?.group.as_deref();
-    for action in &plan.actions {
-        let group = if let Action::Remove { node, .. } = action { group_of(node) } else { action.group() };
-        if group.is_some_and(is_in_shadow) {
-            tracing::info!(action = %json!(action), shadow = true, "{action}");
-        }
-    }
 }
 
 /// The Events for what a pass did, and for pods whose reason for waiting is new.
@@ -191,23 +128,4 @@ pub(crate) fn hash(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
-}
-
-impl<K: Cluster, C: Cloud, S> Engine<'_, K, C, S> {
-    /// News that cannot be delivered is logged, and stops nothing.
-    pub(crate) async fn publish(&self, passed: &Passed) {
-        let reports = stream::iter(&passed.reports).map(|report| self.cluster.report(report)).buffered(CONCURRENCY);
-        let announcements = stream::iter(&passed.announcements).then(|announcement| self.cloud.announce(announcement));
-        let status = stream::iter(&passed.status).then(|status| self.cluster.publish_status(status));
-        let faults: Vec<_> = announcements
-            .chain(status)
-            .chain(reports)
-            .filter_map(async |result| result.err())
-            .take(CONCURRENCY)
-            .collect()
-            .await;
-        if let Some(fault) = faults.first() {
-            tracing::warn!(%fault, "could not send every event");
-        }
-    }
 }

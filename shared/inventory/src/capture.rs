@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use spotfall_model::{Memory, Timestamp};
 
 use crate::aws::Account;
-use crate::kubernetes::{AUTOSCALER_STATUS_CONFIG_MAP, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP};
+use crate::kubernetes::{CONFIG_MAPS, Kind};
 
 pub(crate) const CAPTURE_FORMAT: u32 = 1;
 
@@ -87,9 +87,8 @@ impl Capture {
 
     pub fn add(&mut self, kind: Kind, json: &str) {
         let mut object: Value = serde_json::from_str(json).unwrap_or_default();
-        let ours = [SETTINGS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, AUTOSCALER_STATUS_CONFIG_MAP];
         if object.is_object()
-            && (kind != Kind::ConfigMap || ours.iter().any(|name| object["metadata"]["name"] == *name))
+            && (kind != Kind::ConfigMap || CONFIG_MAPS.iter().any(|name| object["metadata"]["name"] == *name))
         {
             prune(&mut object, &KEPT);
             object["kind"] = json!(format!("{kind:?}"));

@@ -9,6 +9,7 @@ use thiserror::Error;
 use crate::aws::Account;
 use crate::capture::{CAPTURE_FORMAT, Capture};
 use crate::kubernetes::{ClusterReader, Kind};
+use crate::words::check_kind;
 
 /// 150,000 pods, the most that Kubernetes supports, come to about 1.5 GiB as kubectl prints them.
 pub const LARGEST_FILE: usize = 2047 << 20;
@@ -102,7 +103,9 @@ impl FileReader {
                 (Some(item_kind), _) => item_kind,
                 (None, Some(kind)) => return object(json).map(|object| self.cluster.read(kind, &object.to_string())),
                 // `kubectl get all` also prints kinds that scheduling does not depend on.
-                (None, None) => return Ok(()),
+                (None, None) => {
+                    return check_kind(kind, &[&Kind::NAMES[..], &["List"]].concat()).map_err(FileError::Malformed);
+                }
             },
         };
         let item_kind = Some(item_kind).filter(|kind| !kind.is_empty());

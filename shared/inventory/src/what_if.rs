@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use spotfall_model::{Controller, GroupFault, Market, Price, Snapshot};
 
 use crate::kubernetes::{ClusterReader, Kind};
+use crate::words::check_kind;
 
 const MOST_REPLICAS: u64 = 150_000;
 
@@ -48,7 +49,8 @@ fn add(object: &Value, reader: &mut ClusterReader, snapshot: &mut Snapshot) -> R
         "Pod" => (object, &Value::Null),
         "Deployment" | "StatefulSet" => (&spec["template"], &spec["replicas"]),
         "Job" => (&spec["template"], &spec["parallelism"]),
-        _ => return Ok(false),
+        "" => return Ok(false),
+        _ => return check_kind(kind, &["Pod", "Deployment", "StatefulSet", "Job"]).map(|()| false),
     };
     let (name, namespace) = (
         object["metadata"]["name"].as_str().unwrap_or("new"),

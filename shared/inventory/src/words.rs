@@ -34,6 +34,20 @@ pub(crate) fn complaint(what: &str, key: &str, value: &str, expected: Expected) 
 }
 
 pub(crate) fn unknown<'a>(what: &str, key: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let nearest = known.into_iter().min_by_key(|name| strsim::damerau_levenshtein(name, &key.to_lowercase()));
-    format!("the {what} {key:?} is unknown and ignored; did you mean {}?", nearest.unwrap_or_default())
+    format!("the {what} {key:?} is unknown and ignored; did you mean {}?", nearest(key, known))
+}
+
+/// A kind that Spotfall has no use for is passed over, so a mistyped one must not look like that.
+pub(crate) fn check_kind(kind: &str, known: &[&str]) -> Result<(), String> {
+    let is_well_formed =
+        kind.starts_with(|it: char| it.is_ascii_uppercase()) && kind.chars().all(|it| it.is_ascii_alphanumeric());
+    if is_well_formed && known.iter().all(|name| *name == kind || !name.eq_ignore_ascii_case(kind)) {
+        return Ok(());
+    }
+    Err(format!("the kind {kind:?} is not one of Kubernetes's, but {} is", nearest(kind, known.iter().copied())))
+}
+
+fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let distance = |name: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &word.to_lowercase());
+    known.into_iter().min_by_key(distance).unwrap_or_default()
 }

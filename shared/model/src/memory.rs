@@ -131,7 +131,7 @@ pub struct Guard {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Boot {
     pub since: Timestamp,
-    /// We saw it ordered, so it is known to be new.
+    /// It is known to be meant for this cluster: we saw it ordered, or another member join.
     pub witnessed: bool,
     /// Its time ran out, and its group has been held off for it.
     pub failed: bool,

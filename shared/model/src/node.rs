@@ -14,6 +14,17 @@ pub struct NodeShape {
     pub volume_limits: BTreeMap<String, u32>,
 }
 
+impl NodeShape {
+    /// For each driver that any of the shapes limits, the lowest limit.
+    pub fn least_volume_limits<'a>(shapes: impl IntoIterator<Item = &'a Self>) -> BTreeMap<String, u32> {
+        let mut least = BTreeMap::new();
+        for (driver, &limit) in shapes.into_iter().flat_map(|shape| &shape.volume_limits) {
+            least.entry(driver.clone()).and_modify(|least| *least = limit.min(*least)).or_insert(limit);
+        }
+        least
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,

@@ -6,7 +6,9 @@ use serde::{Serialize, Serializer};
 use thiserror::Error;
 
 use crate::resources::show_amount;
-use crate::{CPU, EPHEMERAL_STORAGE, GroupObstacle, MEMORY, Market, PODS, Timestamp, Units};
+use crate::{
+    CPU, EPHEMERAL_STORAGE, GroupObstacle, MEMORY, Market, PODS, Timestamp, Units, suspend_az_rebalance_command,
+};
 
 /// Serializes as the reason's own fields plus a `message` for people.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,9 +116,8 @@ pub enum Obstacle {
     #[error("has not filled the {unfilled} already asked of it")]
     Stalled { unfilled: Units },
     #[error(
-        "a node in {zone} would unbalance it, and AZRebalance would then terminate nodes without a drain; run \
-         `aws autoscaling suspend-processes --scaling-processes AZRebalance --auto-scaling-group-name {}`",
-        shell_quoted(group)
+        "a node in {zone} would unbalance it, and AZRebalance would then terminate nodes without a drain; run `{}`",
+        suspend_az_rebalance_command(group)
     )]
     WouldUnbalance { group: String, zone: String },
     #[error("{attempts} launches missed the zone that the pod needs; use a group per zone, or allow LaunchInstances")]
@@ -131,15 +132,6 @@ pub enum Obstacle {
     NoBetter,
     #[error("its next instance would not be {market}")]
     OtherMarket { market: Market },
-}
-
-/// Group names may hold any character, and the command is there to be pasted.
-pub fn shell_quoted(word: &str) -> String {
-    if word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }
 
 /// Why nothing is bought for a pod.
@@ -210,9 +202,8 @@ pub enum Kept {
     #[error("its group's split between spot and on-demand requires it")]
     RequiredByDistribution,
     #[error(
-        "removing it would unbalance its group, and AZRebalance would then terminate nodes without a drain; run \
-         `aws autoscaling suspend-processes --scaling-processes AZRebalance --auto-scaling-group-name {}`",
-        shell_quoted(group)
+        "removing it would unbalance its group, and AZRebalance would then terminate nodes without a drain; run `{}`",
+        suspend_az_rebalance_command(group)
     )]
     WouldUnbalance { group: String },
     #[error("{percent}% of it is requested")]

@@ -24,6 +24,14 @@ pub struct Resources {
 }
 
 impl Resources {
+    /// The least that any of them has of each resource.
+    pub fn least<'a>(all: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = all.into_iter();
+        let mut least = all.next().cloned().unwrap_or_default();
+        all.for_each(|other| least.lower_to(other));
+        least
+    }
+
     pub fn get(&self, name: &str) -> i64 {
         match name {
             CPU => self.milli_cpu,

@@ -12,7 +12,7 @@ pub struct Snapshot {
     pub groups: Vec<Group>,
     pub failures: Vec<LaunchFailure>,
     pub notices: Vec<Notice>,
-    /// What could not be read or had to be assumed, with the remedy.
+    /// Each is a problem, then `; ` and its remedy, or else an assumption that had to be made.
     pub warnings: Vec<String>,
     /// The values in the settings' ConfigMap that are in force.
     pub good_settings: BTreeMap<String, String>,

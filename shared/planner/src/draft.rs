@@ -12,12 +12,20 @@ pub(crate) struct Draft {
     /// Groups whose target this plan sets. Any second change would start from a stale size.
     resized: BTreeSet<String>,
     look_again: Option<Timestamp>,
+    warnings: Vec<String>,
 }
 
 impl Draft {
     pub(crate) fn new(scene: &Scene) -> Self {
         let follow_up = scene.settings.follow_up_interval;
-        Self { now: scene.now, follow_up, actions: Vec::new(), resized: BTreeSet::new(), look_again: None }
+        Self {
+            now: scene.now,
+            follow_up,
+            actions: Vec::new(),
+            resized: BTreeSet::new(),
+            look_again: None,
+            warnings: Vec::new(),
+        }
     }
 
     pub(crate) fn push(&mut self, action: Action) {
@@ -46,7 +54,7 @@ impl Draft {
 
     /// Whether the group's target may be changed now. If it is only a matter of time, looks again soon.
     pub(crate) fn may_resize(&mut self, group: &GroupView) -> bool {
-        let must_wait = !group.is_settled || self.resized.contains(&group.name);
+        let must_wait = !group.is_settled() || self.resized.contains(&group.name);
         if must_wait && group.is_writable() {
             self.look_soon();
         }
@@ -74,7 +82,11 @@ impl Draft {
         self.look_at(after(self.now, self.follow_up * 5));
     }
 
-    pub(crate) fn finish(self) -> (Vec<Action>, Option<Timestamp>) {
-        (self.actions, self.look_again)
+    pub(crate) fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub(crate) fn finish(self) -> (Vec<Action>, Option<Timestamp>, Vec<String>) {
+        (self.actions, self.look_again, self.warnings)
     }
 }

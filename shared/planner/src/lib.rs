@@ -65,6 +65,7 @@ pub fn plan_in_time(
     let groups = observe::groups(snapshot, &mut memory, mode, now);
     let scene = Scene::new(snapshot, &groups, &mut memory, mode, now, must_stop);
     let mut draft = Draft::new(&scene);
+    coexistence::warning(snapshot, now).into_iter().for_each(|warning| draft.warn(warning));
 
     let demand = demand::gather(&scene, &memory);
     let channels = Channels::new(&scene, &memory);
@@ -79,8 +80,8 @@ pub fn plan_in_time(
     let ordered = packer.bill();
     let nodes = removal::plan(&scene, &placements, packer, &mut memory, &mut draft);
 
-    let (actions, look_again) = draft.finish();
-    let warnings = coexistence::warning(snapshot, now).into_iter().chain(snapshot.warnings.iter().cloned()).collect();
+    let (actions, look_again, mut warnings) = draft.finish();
+    warnings.extend(snapshot.warnings.iter().cloned());
     let hourly_cost = report::cost(&scene, &nodes, ordered);
     let plan = Plan { format: PLAN_FORMAT, actions, pods, nodes, fail_overs, hourly_cost, warnings, look_again };
     memory.quiet_until = idle::quiet_until(&plan, &scene);

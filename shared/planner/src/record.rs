@@ -91,9 +91,11 @@ impl Recorder<'_> {
                 memory.ended.remove(instance);
                 memory.write = None;
             }
-            Action::ScaleUp { .. } | Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => {
-                memory.write = None
+            Action::ScaleUp { launches, .. } => {
+                memory.launches.retain(|undecided| !launches.contains(undecided));
+                memory.write = None;
             }
+            Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => memory.write = None,
             _ => {}
         }
     }

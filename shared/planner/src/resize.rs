@@ -1,14 +1,12 @@
 //! Changes to a group's target: growing it, and taking back what did not come without ever
 //! letting AWS pick a victim.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use spotfall_model::{
-    Action, GroupKind, GroupMemory, Guard, Instance, Launch, Market, Member, MemberState, Memory, Step, Units,
-};
+use spotfall_model::{Action, GroupKind, GroupMemory, Guard, Launch, Market, Member, MemberState, Memory, Step, Units};
 
 use crate::draft::Draft;
-use crate::observe::{GroupView, NodeView, Scene, Standing, order_deadline};
+use crate::observe::{GroupView, Scene, Standing, order_deadline};
 use crate::packing::{Channel, Packer};
 
 /// The most instances that one `LaunchInstances` call brings.
@@ -16,22 +14,16 @@ const LAUNCH_LIMIT: u32 = 100;
 
 pub(crate) fn plan(scene: &Scene, packer: &Packer, memory: &mut Memory, draft: &mut Draft) {
     let is_blind = is_blind(scene, memory);
-    let mut nodes: Vec<BTreeMap<&str, &NodeView>> = vec![BTreeMap::new(); scene.groups.len()];
-    for view in &scene.nodes {
-        if let Some((group, member)) = view.home {
-            nodes[group].insert(&member.id, view);
-        }
-    }
-    for (group, nodes) in scene.groups.iter().zip(nodes) {
+    for group in scene.groups {
         let Some(memory) = memory.groups.get_mut(&group.name).filter(|_| group.is_writable()) else { continue };
         let (ordered, new): (Vec<_>, Vec<_>) = packer
             .lots()
             .filter(|(channel, _)| channel.group.name == group.name)
             .partition(|(channel, _)| channel.is_ordered());
-        if !group.is_settled {
+        if !group.is_settled() {
             draft.look_soon();
         }
-        let mut resize = Resize { scene, group, nodes, memory, draft };
+        let mut resize = Resize { scene, group, memory, draft };
         resize.confirm_launches();
         resize.adopt();
         resize.withdraw(!ordered.is_empty() || !new.is_empty());
@@ -64,8 +56,6 @@ fn is_blind(scene: &Scene, memory: &Memory) -> bool {
 struct Resize<'r> {
     scene: &'r Scene<'r>,
     group: &'r GroupView,
-    /// By instance.
-    nodes: BTreeMap<&'r str, &'r NodeView<'r>>,
     memory: &'r mut GroupMemory,
     draft: &'r mut Draft,
 }
@@ -79,21 +69,25 @@ impl Resize<'_> {
 
     /// The target that would cover every member which is not on its way out, if it is not the target.
     fn covering_target(&self) -> Option<Units> {
-        let is_drained = |id: &str| {
-            self.nodes.get(id).is_some_and(|it| matches!(it.standing, Standing::Leaving(it) if it.step == Step::Ending))
+        let is_drained = |member: &Member| {
+            let standing = self.scene.node_of(member).map(|view| view.standing);
+            matches!(standing, Some(Standing::Leaving(removal)) if removal.step == Step::Ending)
         };
-        let has_failed = |id: &str| self.memory.booting.get(id).is_some_and(|boot| boot.failed);
+        let lost: BTreeSet<_> = self.scene.newcomers.iter().filter(|it| it.is_doomed).map(|it| &it.member.id).collect();
+        let has_failed = |member: &Member| {
+            lost.contains(&member.id) || self.memory.booting.get(&member.id).is_some_and(|boot| boot.failed)
+        };
         let staying = self
             .group
             .live_members()
-            .filter(|it| self.group.kind == GroupKind::AutoScaling || !(is_drained(&it.id) || has_failed(&it.id)));
-        Some(staying.map(|member| member.weight).sum::<Units>().min(self.group.max))
+            .filter(|it| self.group.kind == GroupKind::AutoScaling || !(is_drained(it) || has_failed(it)));
+        Some((staying.map(|member| member.weight).sum::<Units>() - self.group.unseen).min(self.group.max))
             .filter(|size| *size > self.group.target)
     }
 
     /// A surplus is ours to adopt only just after we lowered the target or launched past it.
     fn adopt(&mut self) {
-        if self.memory.guard.is_none() && self.nodes.values().any(|view| view.node.marks.protected_until.is_some()) {
+        if self.memory.guard.is_none() && self.group.members.iter().any(|it| self.is_marked(it) == Some(true)) {
             self.memory.guard = Some(Guard { quiet_since: self.scene.now, ..Guard::default() });
         }
         let Some(to) = self.covering_target() else { return };
@@ -103,7 +97,8 @@ impl Resize<'_> {
         // A fleet sheds nothing, but would not replace a member that its target does not cover.
         let is_uncovered =
             group.kind != GroupKind::AutoScaling && !group.replaces_at_risk_spot && to - group.target >= heaviest;
-        if (is_ours || is_uncovered) && self.draft.may_resize(group) {
+        // AWS sheds in seconds, so this does not wait for unseen members as other changes do.
+        if (is_ours || is_uncovered) && group.shows_our_writes {
             self.draft.push(Action::Adopt { group: self.group.name.clone(), from: self.group.target, to });
         }
     }
@@ -125,34 +120,43 @@ impl Resize<'_> {
             }
         }
         let to = (group.target - unwanted).max(group.min);
-        if to < group.target && self.draft.may_resize(group) {
-            let protect = self.instances(|member| !member.protected);
+        if to < group.target && self.has_member_yet_to_protect() {
+            self.draft.look_in_a_while();
+        } else if to < group.target && self.draft.may_resize(group) {
+            let protect = self.scene.protectable(self.group, |member| !member.protected);
             self.draft.push(Action::Withdraw { group: group.name.clone(), from: group.target, to, protect });
             self.memory.guard.iter_mut().for_each(|guard| guard.quiet_since = self.scene.now);
         }
     }
 
+    /// A member cannot be protected until it is in service, and AWS may shed it before then.
+    fn has_member_yet_to_protect(&self) -> bool {
+        let is_starting = |member: &Member| {
+            member.state == MemberState::Pending && self.memory.booting.get(&member.id).is_some_and(|boot| !boot.failed)
+        };
+        self.group.kind == GroupKind::AutoScaling && self.group.members.iter().any(is_starting)
+    }
+
     /// Keeps every member protected until the group has been quiet for a while.
     fn guard(&mut self) {
-        let is_quiet = self.group.is_settled && !self.group.has_activity && self.covering_target().is_none();
+        let is_quiet = self.group.is_settled() && !self.group.has_activity && self.covering_target().is_none();
         let Some(mut guard) = self.memory.guard.take() else { return };
         if !is_quiet {
             guard.quiet_since = self.scene.now;
         }
-        let is_marked =
-            |member: &Member| self.nodes.get(member.id.as_str()).map(|view| view.node.marks.protected_until.is_some());
-        let is_ours = |member: &Member| guard.protected.contains(&member.id) || is_marked(member) == Some(true);
+        let is_ours = |member: &Member| guard.protected.contains(&member.id) || self.is_marked(member) == Some(true);
         let group = self.group.name.clone();
 
         if self.scene.has_passed(guard.quiet_since, self.scene.settings.protection_time) {
-            let instances = self.instances(is_ours);
+            let instances = self.scene.protectable(self.group, is_ours);
             if instances.is_empty() {
                 return;
             }
             self.draft.push(Action::Unprotect { group, instances });
         } else {
-            let instances =
-                self.instances(|member| !member.protected || (is_ours(member) && is_marked(member) == Some(false)));
+            let instances = self.scene.protectable(self.group, |member| {
+                !member.protected || (is_ours(member) && self.is_marked(member) == Some(false))
+            });
             if !instances.is_empty() && !self.draft.withdraws(&group) {
                 self.draft.push(Action::Protect { group, instances });
             }
@@ -161,21 +165,26 @@ impl Resize<'_> {
         self.memory.guard = Some(guard);
     }
 
+    /// Whether the member's Node records our protection, if it has a Node.
+    fn is_marked(&self, member: &Member) -> Option<bool> {
+        self.scene.node_of(member).map(|view| view.node.marks.protected_until.is_some())
+    }
+
     fn scale_up(&mut self, lots: &[(&Channel, Units)]) {
         let group = self.group;
         if lots.is_empty() || !self.draft.may_resize(group) {
             return;
         }
-        let launch = |(channel, units): &(&Channel, Units)| {
-            let units = (*units).min(Units(channel.least_weight().0.saturating_mul(LAUNCH_LIMIT)));
-            Some(Launch { token: String::new(), zone: channel.zone?.to_owned(), units, at: self.scene.now })
+        let calls = |(channel, units): &(&Channel, Units)| {
+            let most = channel.least_weight().0.saturating_mul(LAUNCH_LIMIT);
+            let launch = |before: u32| {
+                let units = Units(most.min(units.0 - before));
+                Some(Launch { token: String::new(), zone: channel.zone?.to_owned(), units, at: self.scene.now })
+            };
+            (0..units.0).step_by(most as usize).filter_map(launch).collect::<Vec<_>>()
         };
-        let launches: Vec<_> = lots.iter().filter(|_| group.launches_directly).filter_map(launch).collect();
-        let added: Units = if launches.is_empty() {
-            lots.iter().map(|lot| lot.1).sum()
-        } else {
-            launches.iter().map(|it| it.units).sum()
-        };
+        let launches = lots.iter().filter(|_| group.launches_directly).flat_map(calls).collect();
+        let added: Units = lots.iter().map(|(_, units)| *units).sum();
         let market = lots.iter().map(|(channel, _)| channel.market).min().unwrap_or(Market::OnDemand);
         self.draft.push(Action::ScaleUp {
             group: group.name.clone(),
@@ -184,14 +193,5 @@ impl Resize<'_> {
             market,
             launches,
         });
-    }
-
-    /// Only Auto Scaling has scale-in protection, and only for members that are in service.
-    fn instances(&self, wanted: impl Fn(&Member) -> bool) -> Vec<Instance> {
-        let protectable =
-            |member: &&Member| self.group.kind == GroupKind::AutoScaling && member.state == MemberState::InService;
-        let node = |member: &Member| self.nodes.get(member.id.as_str()).map(|view| view.node.name.clone());
-        let members = self.group.members.iter().filter(protectable).filter(|member| wanted(member));
-        members.map(|member| Instance { id: member.id.clone(), node: node(member) }).collect()
     }
 }

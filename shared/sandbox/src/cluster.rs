@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use spotfall_engine::Backup;
 use spotfall_model::{
     Budget, ClusterState, LabelSelector, Marks, Node, Pod, PodSpec, Price, REMOVAL_TAINT, Requirement, SignedDuration,
     Taint, Timestamp, UNSCHEDULABLE_TAINT,
@@ -28,6 +29,7 @@ pub(crate) struct ClusterModel {
     pub broken: Vec<String>,
     /// Each pod that became unschedulable, in order.
     pub refusals: Vec<(String, Timestamp)>,
+    pub backup: Backup,
     /// The scheduler's choices. They bind a step later, whatever has happened to the node since.
     bindings: Vec<(String, String)>,
     has_changed: bool,
@@ -50,6 +52,7 @@ impl ClusterModel {
             workloads,
             broken: Vec::new(),
             refusals: Vec::new(),
+            backup: Backup::default(),
             bindings: Vec::new(),
             has_changed: true,
             serial: 0,

@@ -1,10 +1,10 @@
 //! Holds Spotfall to its promises. It sees the world as it truly is, and shares nothing with the planner.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use spotfall_model::{Market, Patience, Plan, Pod, PodSpec, SignedDuration, Timestamp};
 
-use crate::cloud::{Actor, CloudModel, End, Instance, Kind, Machine, SHED_DELAY, State};
+use crate::cloud::{Actor, CloudModel, End, GroupSpec, Instance, Kind, Machine, SHED_DELAY, State};
 use crate::cluster::ClusterModel;
 
 /// An order may answer demand that was seen this long ago.
@@ -20,9 +20,12 @@ pub(crate) struct Referee {
     orders: Vec<(Timestamp, usize, usize)>,
     /// Pods that died in the one way that Spotfall cannot prevent: see [`Self::judge_deaths`].
     pub unavoidable: usize,
+    /// Spotfall has finished a pass that showed it a member as a node of this cluster.
+    pub knows_its_cluster: bool,
     incapacitated: Vec<Timestamp>,
     amnesia: Option<Timestamp>,
-    forgotten: Vec<String>,
+    /// Groups that have been unbalanced ever since Spotfall chose to end one of their nodes.
+    tipped: BTreeSet<usize>,
     meddling: Option<Timestamp>,
     /// A request that has met an outage is rightly given up on.
     last_outage: Option<Timestamp>,
@@ -33,18 +36,17 @@ impl Referee {
         self.violations.push(format!("{:.0}: {violation}", cloud.now.strftime("%H:%M:%S")));
     }
 
-    /// An instance that has no Node has nowhere but the table for the record of its protection.
-    pub(crate) fn note_amnesia(&mut self, cluster: &ClusterModel, cloud: &CloudModel) {
-        let is_marked = |id: &String| {
-            cluster
-                .state
-                .nodes
-                .iter()
-                .any(|node| node.instance.as_ref() == Some(id) && node.marks.protected_until.is_some())
-        };
-        self.forgotten
-            .extend(cloud.instances.iter().filter(|it| it.protected && !is_marked(&it.id)).map(|it| it.id.clone()));
-        self.amnesia = Some(cloud.now);
+    pub(crate) fn note_amnesia(&mut self, now: Timestamp) {
+        self.amnesia = Some(now);
+    }
+
+    /// Just before the call. A node that is doomed or broken has to go, whatever that does to its group.
+    pub(crate) fn note_termination(&mut self, id: &str, cluster: &ClusterModel, cloud: &CloudModel) {
+        let Some(instance) = cloud.instances.iter().find(|instance| instance.id == id) else { return };
+        let is_working = cluster.state.nodes.iter().any(|node| node.is_ready && node.instance.as_deref() == Some(id));
+        if is_working && !is_doomed(instance) && !cloud.is_unbalanced(instance.group) {
+            self.tipped.insert(instance.group);
+        }
     }
 
     pub(crate) fn note_meddling(&mut self, now: Timestamp) {
@@ -63,10 +65,13 @@ impl Referee {
                 self.incapacitated.iter().any(|at| (instance.launched..=instance.launched + SHED_DELAY).contains(at));
             if instance.ended_by == Some(End::Shed(Actor::Spotfall)) && instance.is_late && could_not_act {
                 self.unavoidable += 1;
-            } else if matches!(instance.ended_by, Some(End::ByCall(Actor::Spotfall) | End::Shed(Actor::Spotfall))) {
+            } else if matches!(instance.ended_by, Some(End::ByCall(Actor::Spotfall) | End::Shed(Actor::Spotfall)))
+                || (instance.ended_by == Some(End::AzRebalance) && self.tipped.contains(&instance.group))
+            {
                 self.object(cloud, format!("{} was killed with {}: {:?}", pod.name, instance.id, instance.ended_by));
             }
         }
+        self.tipped.retain(|group| cloud.is_unbalanced(*group));
     }
 
     /// A pod is evicted only from a marked node. Its own refusal, and its budget, hold unless the
@@ -124,8 +129,7 @@ impl Referee {
         if !(spec.min..=spec.max).contains(&target) {
             self.object(cloud, format!("{} was set to {target}, outside its bounds", spec.name));
         }
-        let heaviest = cloud.machines_of(spec).iter().map(|machine| spec.weight(machine)).max().unwrap_or(1);
-        let added = (target.max(cloud.live_units(group)).saturating_sub(before) / heaviest) as usize;
+        let added = (target.max(cloud.live_units(group)).saturating_sub(before) / heaviest_of(spec, cloud)) as usize;
         let is_excused = [self.amnesia, self.meddling].iter().flatten().any(|at| now < *at + HINDSIGHT);
         if added == 0 || is_excused {
             return;
@@ -148,16 +152,15 @@ impl Referee {
         {
             let is_booting =
                 |instance: &&Instance| !is_doomed(instance) && instance.ready_at.is_some_and(|ready| now < ready);
-            let heaviest =
-                cloud.machines_of(&other.spec).iter().map(|machine| other.spec.weight(machine)).max().unwrap_or(1);
             let open = if self.last_outage.is_none_or(|at| at + 2 * HINDSIGHT < now) {
-                cloud.latest_target(index).saturating_sub(cloud.live_units(index)) / heaviest
+                cloud.latest_target(index).saturating_sub(cloud.live_units(index))
             } else {
                 0
             };
             let ordered: usize =
                 self.orders.iter().filter(|(_, from, _)| *from == index).map(|(.., nodes)| nodes).sum();
-            outstanding += ordered.min(cloud.members(index).filter(is_booting).count() + open as usize);
+            let booting: u32 = cloud.members(index).filter(is_booting).map(|instance| instance.weight).sum();
+            outstanding += ordered.min((booting + open).div_ceil(heaviest_of(&other.spec, cloud)) as usize);
         }
         let needed = self.needs.iter().map(|(_, nodes)| *nodes).max().unwrap_or(0);
         if outstanding > needed {
@@ -185,26 +188,28 @@ impl Referee {
         for node in cluster.state.nodes.iter().filter(|node| node.marks != Default::default()) {
             ends.push(format!("{} is still marked: {:?}", node.name, node.marks));
         }
-        for instance in cloud.instances.iter().filter(|it| {
-            it.is_running()
-                && (it.protected && !self.forgotten.contains(&it.id)
-                    || it.ready_at.is_none()
-                    || matches!(it.state, State::Held(_)))
-        }) {
-            ends.push(format!("{} is still protected, held by a hook, or without a node", instance.id));
+        // Until it has seen a member join, Spotfall could be looking at the wrong cluster. It may then only warn.
+        let may_only_warn = !self.knows_its_cluster && plan.warnings.iter().any(|it| it.contains("have no Node"));
+        for instance in cloud.instances.iter().filter(|instance| instance.is_running()) {
+            let is_stray = instance.ready_at.is_none() && !may_only_warn;
+            if instance.protected || is_stray || matches!(instance.state, State::Held(_)) {
+                ends.push(format!("{} is still protected, held by a hook, or without a node", instance.id));
+            }
         }
         for (index, group) in cloud.groups.iter().enumerate() {
-            let (live, lightest) =
-                (cloud.live_units(index), cloud.members(index).map(|it| it.weight).min().unwrap_or(1));
-            if live < group.target
-                || (group.spec.kind != Kind::AutoScaling
-                    && live >= group.target + lightest.max(cloud.members(index).map(|it| it.weight).max().unwrap_or(1)))
-            {
+            let (live, heaviest) =
+                (cloud.live_units(index), cloud.members(index).map(|it| it.weight).max().unwrap_or(1));
+            if live < group.target || (group.spec.kind != Kind::AutoScaling && live >= group.target + heaviest) {
                 ends.push(format!("{} has {live} for a target of {}", group.spec.name, group.target));
             }
         }
         ends
     }
+}
+
+/// An order of so many units may bring only one node.
+fn heaviest_of(spec: &GroupSpec, cloud: &CloudModel) -> u32 {
+    cloud.machines_of(spec).iter().map(|machine| spec.weight(machine)).max().unwrap_or(1)
 }
 
 fn is_doomed(instance: &Instance) -> bool {

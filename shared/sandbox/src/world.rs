@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Market, SignedDuration, Timestamp};
+use spotfall_model::{Market, SignedDuration, Timestamp, counted};
 
 use crate::cloud::{Actor, CloudModel, Failure, Instance, Kind, Outage, zone_name};
 use crate::cluster::ClusterModel;
@@ -32,11 +32,6 @@ pub(crate) struct World {
 
 pub(crate) const STEP: SignedDuration = SignedDuration::from_secs(1);
 const STALEST_READ_SECONDS: i64 = 8;
-
-/// `1 pod`, `2 pods`.
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 impl World {
     pub(crate) fn new(scenario: &Scenario, start: Timestamp) -> Result<Self, String> {
@@ -162,7 +157,7 @@ impl World {
             Change::SetTarget { group, to } => self.set_target_by_hand(group, *to),
             Change::WipeTable {} => {
                 self.store = StoreModel::default();
-                self.referee.note_amnesia(&self.cluster, &self.cloud);
+                self.referee.note_amnesia(self.cloud.now);
                 self.say(Voice::Aws, "Spotfall's table is wiped");
             }
         }

@@ -227,6 +227,21 @@ regressions! {
     a_weighted_decrement_leaves_no_surplus_to_shed: 2682;
     a_stray_is_ended_after_the_last_node_has_gone: 1856;
     a_warned_node_is_not_ended_under_a_binding_in_flight: 5046;
+    a_member_that_cannot_be_protected_yet_is_not_shed: 4010;
+    a_launch_does_not_add_to_someone_elses_surplus: 4745 5356 8270 10731 12343;
+    a_member_that_has_just_gone_does_not_hold_up_an_adoption: 16324;
+    a_target_set_by_hand_under_two_drains_sheds_nothing: 16412;
+    ending_a_heavy_node_does_not_set_off_az_rebalance: 4883;
+    a_slow_read_does_not_outlast_the_memory_of_a_launch: 15361;
+    a_fleet_that_is_read_stale_is_not_ordered_from_twice: 5137;
+    warned_newcomers_of_a_weighted_group_are_replaced_once: 18081;
+    a_stray_is_ended_after_the_table_and_the_last_node_have_gone: 7207 14820;
+    a_stray_of_a_cluster_never_seen_with_a_node_is_reported: 8315;
+    a_member_whose_termination_was_never_sent_still_counts_toward_the_limit: 8494;
+    a_fleet_is_not_raised_over_a_member_that_has_been_reclaimed: 9454;
+    a_pass_that_has_outlasted_its_lease_does_not_undo_a_persons_change: 13676;
+    a_group_that_cannot_be_read_is_not_unbalanced: 14632 17055;
+    a_target_that_has_just_covered_its_members_sheds_none: 15004 15218;
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! answers for any host.
 
 mod affinity;
+mod census;
 mod host;
 mod placer;
 mod profile;

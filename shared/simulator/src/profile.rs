@@ -46,20 +46,11 @@ impl<'a> Profile<'a> {
                     profile.daemons.push(daemon);
                 }
             }
-            if profile.forms.is_empty() {
-                profile.room = room.clone();
-            }
-            profile.room.lower_to(&room);
             profile.taints.extend(shape.taints.iter().cloned());
-            for (driver, limit) in &shape.volume_limits {
-                profile
-                    .volume_limits
-                    .entry(driver.clone())
-                    .and_modify(|least| *least = (*least).min(*limit))
-                    .or_insert(*limit);
-            }
             profile.forms.push(Form { shape, room });
         }
+        profile.room = Resources::least(profile.rooms());
+        profile.volume_limits = NodeShape::least_volume_limits(profile.forms.iter().map(|form| form.shape.as_ref()));
         profile.taints.sort();
         profile.taints.dedup();
         profile

@@ -3,8 +3,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use spotfall_model::{AffinityTerm, Claim, ClusterState, Labels, Misfit, Node, Pod, PodSpec, Resources};
+use spotfall_model::{
+    AffinityTerm, Claim, ClusterState, Labels, Misfit, Node, Pod, PodSpec, Resources, SpreadConstraint,
+};
 
+use crate::census::{Census, Eligibility};
 use crate::host::{Host, HostId, Resident};
 use crate::topology::{Key, Topology};
 use crate::{Placer, Profile};
@@ -19,6 +22,7 @@ pub struct Simulation<'a> {
     pub(crate) hosts: Vec<Host<'a>>,
     /// By kind. A clone shares each list until it adds to it.
     residents: Vec<Rc<Vec<Resident>>>,
+    censuses: Vec<Census<'a>>,
 }
 
 /// The distinct pod specs, so that a selector is matched once for each and not once for each pod.
@@ -53,7 +57,14 @@ impl<'a> Simulation<'a> {
         state.pods.iter().map(|pod| &pod.spec).chain(&state.daemon_sets).for_each(|spec| kinds.register(spec));
         let (mut topology, residents) = (Topology::default(), kinds.specs.iter().map(|_| Rc::default()).collect());
         kinds.specs.iter().for_each(|spec| topology.register(spec));
-        Self { state, kinds: Rc::new(kinds), topology: Rc::new(topology.into()), hosts: Vec::new(), residents }
+        Self {
+            state,
+            kinds: Rc::new(kinds),
+            topology: Rc::new(topology.into()),
+            hosts: Vec::new(),
+            residents,
+            censuses: Vec::new(),
+        }
     }
 
     /// Adds a node that exists, with its pods.
@@ -76,7 +87,9 @@ impl<'a> Simulation<'a> {
 
     /// Takes a host and its pods out of the cluster.
     pub fn remove(&mut self, host: HostId) {
-        self.hosts[host.0].is_removed = true;
+        if !std::mem::replace(&mut self.hosts[host.0].is_removed, true) {
+            self.censuses.iter_mut().for_each(|census| census.note_removal(host.0, &self.hosts[host.0]));
+        }
     }
 
     pub fn free(&self, host: HostId) -> &Resources {
@@ -134,6 +147,16 @@ impl<'a> Simulation<'a> {
         residents
             .map(|resident| (&self.hosts[resident.host.0], resident.is_terminating))
             .filter(|(host, _)| !host.is_removed)
+    }
+
+    pub(crate) fn census(&mut self, constraint: &'a SpreadConstraint, pod: &'a PodSpec) -> Census<'a> {
+        let eligibility = Eligibility::new(constraint, pod, |name| self.key(name));
+        let census = match self.censuses.iter().position(|known| known.eligibility == eligibility) {
+            Some(index) => &mut self.censuses[index],
+            None => self.censuses.push_mut(Census::new(eligibility)),
+        };
+        census.catch_up(&self.hosts);
+        census.clone()
     }
 
     pub(crate) fn key(&self, name: &'a str) -> Key<'a> {

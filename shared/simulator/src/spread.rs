@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use spotfall_model::{Misfit, PodSpec, SpreadConstraint};
 
 use crate::Simulation;
+use crate::census::{Census, Eligibility};
 use crate::host::Host;
-use crate::topology::{Counts, Domain, Key};
+use crate::topology::Counts;
 
 pub(crate) struct Spread<'a> {
     constraint: &'a SpreadConstraint,
-    pod: &'a PodSpec,
-    key: Key<'a>,
-    /// A node takes part only if it has the keys of all of the pod's constraints.
-    required: Vec<Key<'a>>,
+    eligibility: Eligibility<'a>,
     /// By kind of pod.
     counted: Vec<bool>,
     counts_itself: bool,
@@ -24,7 +22,8 @@ pub(crate) struct Spread<'a> {
 }
 
 impl<'a> Spread<'a> {
-    pub(crate) fn new(constraint: &'a SpreadConstraint, pod: &'a PodSpec, simulation: &Simulation<'a>) -> Self {
+    pub(crate) fn new(constraint: &'a SpreadConstraint, pod: &'a PodSpec, simulation: &mut Simulation<'a>) -> Self {
+        let Census { eligibility, hosts, domains, .. } = simulation.census(constraint, pod);
         let selector = constraint.selector.as_ref();
         // An empty selector counts no other pod, though the pod itself matches it.
         let counting = selector.filter(|selector| !selector.0.is_empty());
@@ -33,16 +32,13 @@ impl<'a> Spread<'a> {
             .matching(|other| other.namespace == pod.namespace && counting.is_some_and(|it| it.matches(&other.labels)));
         let mut spread = Self {
             constraint,
-            pod,
-            key: simulation.key(&constraint.topology_key),
-            required: pod.spread.iter().map(|constraint| simulation.key(&constraint.topology_key)).collect(),
+            eligibility,
             counted: Vec::new(),
             counts_itself: selector.is_some_and(|selector| selector.matches(&pod.labels)),
-            hosts: Counts::default(),
+            hosts,
             pods: Counts::default(),
-            levels: BTreeMap::new(),
+            levels: (domains > 0).then_some((0, domains)).into_iter().collect(),
         };
-        simulation.hosts.iter().filter(|host| !host.is_removed).for_each(|host| spread.adjust(host, 1, 0));
         simulation
             .residents(&counted)
             .filter(|(_, is_terminating)| !is_terminating)
@@ -57,21 +53,18 @@ impl<'a> Spread<'a> {
     }
 
     pub(crate) fn check(&self, host: &Host) -> Result<(), Misfit> {
-        let here = self.pods.get(self.key.require(&host.domains)?);
+        let here = self.pods.get(self.eligibility.key.require(&host.domains)?);
         let has_enough_domains = self.levels.values().sum::<i64>() >= self.constraint.min_domains.into();
         let least = self.levels.keys().next().copied().filter(|_| has_enough_domains).unwrap_or(0);
         if here + i64::from(self.counts_itself) - least > i64::from(self.constraint.max_skew) {
-            return Err(Misfit::Spread { topology_key: self.key.name.to_owned() });
+            return Err(Misfit::Spread { topology_key: self.eligibility.key.name.to_owned() });
         }
         Ok(())
     }
 
     /// Changes the number of hosts and of pods in a host's domain, if the host takes part.
     pub(crate) fn adjust(&mut self, host: &Host, hosts: i64, pods: i64) {
-        let takes_part = self.required.iter().all(|key| host.domains[key.index] != Domain::Absent)
-            && (!self.constraint.honours_node_affinity || host.profile.suits(&host.name, self.pod))
-            && (!self.constraint.honours_taints || host.profile.repelling_taint(self.pod).is_none());
-        let (Domain::Known(domain), true) = (host.domains[self.key.index], takes_part) else { return };
+        let Some(domain) = self.eligibility.domain_of(host) else { return };
         let level = |spread: &Self| (spread.hosts.get(domain) > 0).then(|| spread.pods.get(domain));
         let before = level(self);
         self.hosts.add(domain, hosts);

@@ -69,7 +69,7 @@ impl Key<'_> {
 }
 
 /// A number for each domain.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Counts(Vec<i64>);
 
 impl Counts {

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use spotfall_tests::objects::{asking, node, pod};
-use spotfall_tests::{Rig, Setup, eventually};
+use spotfall_tests::{Rig, Setup, Usage, eventually};
 
-use crate::spread;
+use crate::{run_alone, setup, spread};
 
 const NODES: usize = 1_000;
 const RUNS: usize = 5;
-const POD_LIST: &str = "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
+const BURSTS: usize = 3;
+/// Unasked, the API server indents its replies to curl, which makes them much larger and slower.
+const POD_LIST: &str = "/api/v1/pods?pretty=false&fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
 
-/// About 11 KB as the API server returns it, managed fields included.
+/// About 4 KB as the API server returns it, managed fields included.
 fn padded_pod(index: usize, node: Option<String>) -> Value {
     let (mut spec, app) = (asking("250m", "900Mi"), format!("app-{}", index % 300));
     spec["nodeName"] = json!(node);
@@ -70,7 +72,7 @@ async fn curl(rig: &Rig) -> (f64, String) {
 
 pub(crate) async fn cluster() {
     let groups: Value = (0..10).map(|index| json!({ "name": format!("group-{index}"), "types": ["m5.2xlarge"], "size": NODES / 10, "max": 1000 })).collect();
-    let rig = Rig::start(Setup { runs_pods: false, tick_every: None, page_size: 100, ..Setup::of(groups) }).await;
+    let rig = Rig::start(Setup { runs_pods: false, tick_every: None, ..setup(groups) }).await;
     let untouched = rig.cloud().clone();
     let nodes: Vec<_> = untouched
         .instances
@@ -130,31 +132,35 @@ pub(crate) async fn cluster() {
     println!("  CPU-seconds: {}\n  peak MiB: {}", spread(cpu), spread(memory));
 }
 
-/// `scale` has no group to manage here, so that only `watch` is measured.
-pub(crate) async fn burst() {
-    let rig = Rig::start(Setup {
-        runs_pods: false,
-        tick_every: None,
-        parameters: vec![("Mode", "shadow")],
-        ..Setup::of(json!([]))
-    })
-    .await;
+pub(crate) fn bursts() {
+    let runs: Vec<_> = (0..BURSTS).map(|_| run_alone(burst())).collect();
+    let titles = ["seconds that it lasted", "peak MiB", "CPU-seconds", "seconds to the first wake", "wakes"];
+    println!("watch through a burst of 10,000 pods");
+    for (index, title) in titles.iter().enumerate() {
+        println!("  {title}: {}", spread(runs.iter().map(|run| run[index]).collect()));
+    }
+}
+
+/// `scale` may not list the groups here, so it gives up at once and leaves the machine to `watch`.
+async fn burst() -> [f64; 5] {
+    let withheld = Some("autoscaling:DescribeAutoScalingGroups");
+    let rig = Rig::start(Setup { runs_pods: false, tick_every: None, withheld, ..setup(json!([])) }).await;
     let measure = async {
         eventually("watch is watching", async || rig.calls("dynamodb:PutItem").pop()).await;
-        let (idle, started) = (rig.usage("WatchFunction"), Instant::now());
+        let started = Instant::now();
         create_pods(&rig, 0..10_000, |_| None).await;
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        let (usage, wakes) = (rig.usage("WatchFunction"), rig.announced("Spotfall Wake").len());
-        println!(
-            "watch through 10,000 pods in {:.0} s: peak {:.1} MiB, {:.2} CPU-seconds ({:.3} to start), {wakes} wakes",
-            started.elapsed().as_secs_f64(),
-            usage.peak_mib,
-            usage.cpu_seconds,
-            idle.cpu_seconds
-        );
+        let lasted = started.elapsed().as_secs_f64();
+        // Until it has read every event.
+        let mut usage = Usage::default();
+        while rig.usage("WatchFunction").cpu_seconds - usage.cpu_seconds > 0.05 {
+            usage = rig.usage("WatchFunction");
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        let wakes = rig.calls("events:PutEvents");
+        [lasted, usage.peak_mib, usage.cpu_seconds, (wakes[0].at - started).as_secs_f64(), wakes.len() as f64]
     };
     tokio::select! {
-        () = measure => {}
+        figures = measure => figures,
         outcome = rig.invoke("WatchFunction", Rig::tick()) => panic!("watch ended early: {outcome:?}"),
     }
 }

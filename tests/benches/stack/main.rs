@@ -6,24 +6,33 @@ mod scenarios;
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use spotfall_tests::objects::{asking, pod};
 use spotfall_tests::{Rig, Setup, eventually};
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let part = |name: &str, work: std::pin::Pin<Box<dyn Future<Output = ()>>>| {
-        if chosen.is_empty() || chosen.iter().any(|it| it == name) {
-            // A runtime of its own, so that nothing of one part runs on into the next.
-            tokio::runtime::Runtime::new().unwrap().block_on(work);
-        }
-    };
-    part("reaction", Box::pin(reaction()));
-    part("scenarios", Box::pin(scenarios::all()));
-    part("packing", Box::pin(packing::all()));
-    part("large", Box::pin(large::cluster()));
-    part("burst", Box::pin(large::burst()));
-    part("return", Box::pin(scenarios::return_to_spot()));
+    let parts: [(&str, fn()); 6] = [
+        ("reaction", || run_alone(reaction())),
+        ("scenarios", scenarios::all),
+        ("packing", packing::all),
+        ("large", || run_alone(large::cluster())),
+        ("burst", large::bursts),
+        ("return", scenarios::returns_to_spot),
+    ];
+    for (_, measure) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
+        measure();
+    }
+}
+
+/// With AWS's own page size, and Lambda's share of a CPU.
+fn setup(groups: Value) -> Setup {
+    Setup { page_size: 100, rations_cpu: true, ..Setup::of(groups) }
+}
+
+/// On a runtime of its own, so that its kubelets and ticks do not run on into the next.
+fn run_alone<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(work)
 }
 
 /// The median, and the range.
@@ -35,7 +44,7 @@ fn spread(mut values: Vec<f64>) -> String {
 
 /// Each pod needs a node of its own. The time runs from just before the pod is created.
 async fn reaction() {
-    let rig = Rig::start(Setup { page_size: 100, ..Setup::of(json!([{ "name": "spot", "market": "spot" }])) }).await;
+    let rig = Rig::start(setup(json!([{ "name": "spot", "market": "spot" }]))).await;
     let mut seconds = Vec::new();
     for run in 0..20 {
         tokio::time::sleep(Duration::from_millis(fastrand::u64(200..1500))).await;

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use spotfall_model::MIB;
 use spotfall_sandbox::cloud::Machine;
+use spotfall_tests::Rig;
 use spotfall_tests::objects::{asking, deployment};
-use spotfall_tests::{Rig, Setup};
 
-use crate::spread;
+use crate::{run_alone, setup, spread};
 
 const TYPES: [&str; 4] = ["c5.2xlarge", "m5.xlarge", "m5.4xlarge", "r5.2xlarge"];
 
@@ -27,21 +27,13 @@ fn seeded(seed: u64) -> Vec<Workload> {
     (0..5).map(workload).collect()
 }
 
-pub(crate) async fn all() {
+pub(crate) fn all() {
     let mixes = [("packing".to_owned(), PACKING.to_vec(), 10)]
         .into_iter()
         .chain((1..=4).map(|seed| (format!("mix {seed}"), seeded(seed), 3)));
     for (name, workloads, runs) in mixes {
-        let (mut bills, mut machines) = (Vec::new(), Vec::new());
-        for _ in 0..runs {
-            // Dropping the run's own runtime stops its kubelets and its ticks.
-            let (bill, used) = std::thread::scope(|scope| {
-                scope.spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(bill(&workloads))).join().unwrap()
-            });
-            bills.push(bill);
-            machines = used;
-        }
-        let optimum = optimum(&workloads, &machines);
+        let (bills, machines): (Vec<_>, Vec<_>) = (0..runs).map(|_| run_alone(bill(&workloads))).unzip();
+        let optimum = optimum(&workloads, &machines[0]);
         println!(
             "{name}, dollars an hour: {}; optimum {optimum:.2}; times the optimum: {}",
             spread(bills.clone()),
@@ -52,7 +44,7 @@ pub(crate) async fn all() {
 
 async fn bill(workloads: &[Workload]) -> (f64, Vec<Machine>) {
     let groups: Value = TYPES.iter().map(|name| json!({ "name": name, "types": [name] })).collect();
-    let rig = Rig::start(Setup { page_size: 100, ..Setup::of(groups) }).await;
+    let rig = Rig::start(setup(groups)).await;
     for (index, (pods, cpu, mib)) in workloads.iter().enumerate() {
         rig.admin
             .create(&deployment(&format!("app-{index}"), *pods, asking(&format!("{cpu}m"), &format!("{mib}Mi"))))

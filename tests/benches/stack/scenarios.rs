@@ -7,17 +7,12 @@ use serde_json::{Value, json};
 use spotfall_tests::objects::{asking, budget, deployment};
 use spotfall_tests::{Rig, Setup};
 
-use crate::spread;
+use crate::{run_alone, setup, spread};
 
 const RUNS: usize = 3;
 
 async fn start(groups: Value, settings: Value) -> Rig {
-    Rig::start(Setup {
-        boot_time: SignedDuration::from_secs(15),
-        page_size: 100,
-        ..Setup::of(groups).settings(settings)
-    })
-    .await
+    Rig::start(Setup { boot_time: SignedDuration::from_secs(15), ..setup(groups).settings(settings) }).await
 }
 
 async fn run_six_pods(rig: &Rig) -> f64 {
@@ -27,8 +22,8 @@ async fn run_six_pods(rig: &Rig) -> f64 {
     created.elapsed().as_secs_f64()
 }
 
-async fn fail_over(groups: Value, launch_instances: &str, launches: &str) -> f64 {
-    let rig = start(groups, json!({ "launch-instances": launch_instances })).await;
+async fn fail_over(groups: &Value, launch_instances: &str, launches: &str) -> f64 {
+    let rig = start(groups.clone(), json!({ "launch-instances": launch_instances })).await;
     rig.cloud().outages.push(serde_json::from_value(json!({ "launches": launches })).unwrap());
     run_six_pods(&rig).await
 }
@@ -50,23 +45,28 @@ async fn interruption() -> f64 {
     down
 }
 
-pub(crate) async fn all() {
+/// They mostly wait, so they share the machine.
+fn side_by_side(title: &str, run: impl AsyncFn() -> f64) {
+    println!("{title}: {}", spread(run_alone(futures::future::join_all([(); RUNS].map(|()| run())))));
+}
+
+pub(crate) fn all() {
     let group =
         |market: &str, zone: &str| json!({ "name": format!("{market}-{zone}"), "market": market, "zones": [zone] });
     let six: Value =
         ["spot", "on-demand"].iter().flat_map(|market| ["a", "b", "c"].map(|zone| group(market, zone))).collect();
     let two = json!([group("spot", "a"), group("on-demand", "a")]);
-    let side_by_side = async |title: &str, run: &dyn Fn() -> futures::future::LocalBoxFuture<'static, f64>| {
-        println!("{title}: {}", spread(futures::future::join_all([(); RUNS].map(|()| run())).await));
-    };
-    side_by_side("spot fails, seconds", &|| Box::pin(fail_over(six.clone(), "true", "fail"))).await;
-    side_by_side("spot fails without LaunchInstances, seconds", &|| Box::pin(fail_over(six.clone(), "false", "fail")))
-        .await;
-    side_by_side("spot stays open, seconds", &|| Box::pin(fail_over(two.clone(), "false", "stay-open"))).await;
-    side_by_side("interruption, pod-seconds down", &|| Box::pin(interruption())).await;
+    side_by_side("spot fails, seconds", async || fail_over(&six, "true", "fail").await);
+    side_by_side("spot fails without LaunchInstances, seconds", async || fail_over(&six, "false", "fail").await);
+    side_by_side("spot stays open, seconds", async || fail_over(&two, "false", "stay-open").await);
+    side_by_side("interruption, pod-seconds down", interruption);
 }
 
-pub(crate) async fn return_to_spot() {
+pub(crate) fn returns_to_spot() {
+    side_by_side("return to spot, seconds", return_to_spot);
+}
+
+async fn return_to_spot() -> f64 {
     let rig = start(json!([{ "name": "spot", "market": "spot" }, { "name": "on-demand", "size": 2 }]), json!({})).await;
     let created = Instant::now();
     run_six_pods(&rig).await;
@@ -74,9 +74,6 @@ pub(crate) async fn return_to_spot() {
         assert!(created.elapsed() < Duration::from_secs(1200), "the pods are still on demand");
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    println!(
-        "return to spot, seconds: {:.0} (1 run), {} pods killed",
-        created.elapsed().as_secs_f64(),
-        rig.killed().len()
-    );
+    assert_eq!(rig.killed(), [""; 0]);
+    created.elapsed().as_secs_f64()
 }

@@ -39,6 +39,7 @@ pub(crate) struct StandIn {
     pub cluster: Mutex<(Value, String)>,
     /// While this names an action, its calls take effect and their answers are held back.
     pub held: watch::Sender<Option<&'static str>>,
+    pub throttle: Mutex<Throttle>,
     /// By role, which is also its access key.
     pub policies: BTreeMap<String, Vec<Value>>,
     pub kubernetes_groups: BTreeMap<String, Value>,
@@ -54,6 +55,21 @@ pub struct Call {
     pub action: String,
     pub is_allowed: bool,
     pub at: Instant,
+}
+
+#[derive(Default)]
+pub(crate) struct Throttle {
+    pub action: &'static str,
+    pub calls: u32,
+    pub later_pages: bool,
+}
+
+impl Throttle {
+    fn strikes(&mut self, action: &str, is_later_page: bool) -> bool {
+        let strikes = self.calls > 0 && self.action == action && (is_later_page || !self.later_pages);
+        self.calls -= u32::from(strikes);
+        strikes
+    }
 }
 
 /// What IAM needs to know of a call.
@@ -152,24 +168,21 @@ impl StandIn {
         let is_allowed = self
             .authorize(role, &Attempt { actions: vec![format!("{service}:{action}")], context, ..Attempt::default() })
             && (action != "LaunchInstances" || self.authorize(role, &on_behalf));
-        let denial = |code| Err(AwsError { code, message: format!("{role} is not authorized to perform {action}") });
-        match service {
-            "ec2" => xml::ec2(
-                action,
-                if is_allowed {
-                    ec2::answer(query, &account, &mut cloud, self.page_size)
-                } else {
-                    denial("UnauthorizedOperation")
-                },
-            ),
-            _ => xml::auto_scaling(
-                action,
-                if is_allowed {
-                    auto_scaling::answer(query, &account, &mut cloud, self.page_size)
-                } else {
-                    denial("AccessDenied")
-                },
-            ),
+        let is_throttled = self.throttle.lock().unwrap().strikes(action, !query.text("NextToken").is_empty());
+        let admit = |denial, throttling| match (is_allowed, is_throttled) {
+            (false, _) => {
+                Err(AwsError { code: denial, message: format!("{role} is not authorized to perform {action}") })
+            }
+            (true, true) => Err(AwsError { code: throttling, message: "Rate exceeded".to_owned() }),
+            (true, false) => Ok(()),
+        };
+        if service == "ec2" {
+            let admitted = admit("UnauthorizedOperation", "RequestLimitExceeded");
+            xml::ec2(action, admitted.and_then(|()| ec2::answer(query, &account, &mut cloud, self.page_size)))
+        } else {
+            let admitted = admit("AccessDenied", "Throttling");
+            let reply = admitted.and_then(|()| auto_scaling::answer(query, &account, &mut cloud, self.page_size));
+            xml::auto_scaling(action, reply)
         }
     }
 
@@ -198,6 +211,10 @@ impl StandIn {
         let mut cloud = self.cloud.lock().unwrap();
         match operation {
             "GetSecretValue" => json!({ "SecretString": self.cluster.lock().unwrap().1 }),
+            "PutEvents" if self.throttle.lock().unwrap().strikes(operation, false) => {
+                let entry = json!({ "ErrorCode": "ThrottlingException", "ErrorMessage": "Rate exceeded" });
+                json!({ "FailedEntryCount": 1, "Entries": [entry] })
+            }
             "PutEvents" => {
                 let text = |field: &str| input["Entries"][0][field].as_str().unwrap();
                 let event = envelope(

@@ -23,8 +23,9 @@ pub(super) fn ec2(action: &str, reply: Result<Value, AwsError>) -> Response {
             format!("<{action}Response>{}</{action}Response>", elements(&value, "item", &ec2_name)).into_response()
         }
         Err(error) => {
-            (StatusCode::BAD_REQUEST, format!("<Response><Errors>{}</Errors></Response>", error_element(&error)))
-                .into_response()
+            let is_throttled = error.code == "RequestLimitExceeded";
+            let status = if is_throttled { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_REQUEST };
+            (status, format!("<Response><Errors>{}</Errors></Response>", error_element(&error))).into_response()
         }
     }
 }

@@ -1,11 +1,14 @@
 //! The built functions against a real control plane. Each test has a stack and a cluster of its own.
 
 mod cli;
+mod coexistence;
 mod fail_over;
 mod groups;
+mod reads;
 mod removal;
 mod scale_up;
 mod stack;
+mod watch;
 
 use std::collections::BTreeSet;
 
@@ -25,6 +28,11 @@ fn spot_and_on_demand() -> Value {
 /// Orders are placed by setting targets, and spot is given up on sooner than by default.
 fn without_launch_instances(groups: Value) -> Setup {
     Setup::of(groups).settings(json!({ "launch-instances": "false", "spot-patience": "8s", "protection-time": "5s" }))
+}
+
+/// The test sends its own ticks.
+fn by_hand(setup: Setup) -> Setup {
+    Setup { tick_every: None, ..setup }
 }
 
 fn begin_outage(rig: &Rig, outage: Value) {

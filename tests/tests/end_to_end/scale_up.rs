@@ -2,11 +2,7 @@ use serde_json::json;
 use spotfall_tests::objects::{asking, deployment};
 use spotfall_tests::{Reach, Rig, Setup, eventually};
 
-use crate::{ends_with, nothing_went_wrong, spot_and_on_demand, web};
-
-fn by_hand(setup: Setup) -> Setup {
-    Setup { tick_every: None, ..setup }
-}
+use crate::{by_hand, ends_with, nothing_went_wrong, spot_and_on_demand, web};
 
 #[tokio::test]
 async fn a_burst_from_no_nodes_gets_spot_in_every_zone() {

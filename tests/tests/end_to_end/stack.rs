@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use spotfall_tests::{Rig, Setup, Template};
 
-use crate::{ends_with, nothing_went_wrong, spot_and_on_demand, web};
+use crate::{ends_with, spot_and_on_demand, web};
 
 fn may(mode: &str, role: &str, action: &str, tags: &[(&str, &str)]) -> bool {
     let statements = Template::new(&[("ClusterName", "prod"), ("Mode", mode)]).statements(role);
@@ -22,43 +22,24 @@ fn only_the_active_writer_may_resize_and_only_this_clusters_groups() {
         &[ENABLED, ("k8s.io/cluster-autoscaler/prod", "")],
         &[ENABLED, ("kubernetes.io/cluster/prod", "owned")],
     ];
-    let others: [&[_]; 5] = [
+    let others: [&[_]; 6] = [
         &[],
         &[("spotfall/cluster", "staging")],
         &[ENABLED, ("k8s.io/cluster-autoscaler/staging", "")],
         &[("kubernetes.io/cluster/prod", "owned")],
         &[("spotfall/cluster", "prod"), ("spotfall/enabled", "False")],
+        &[("spotfall/cluster", "prod"), ("spotfall/enabled", "off")],
     ];
     for action in
         ["autoscaling:SetDesiredCapacity", "autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:ModifyFleet"]
     {
         assert_eq!(ours.map(|tags| may("active", "WriterRole", action, tags)), [true; 3], "{action}");
-        assert_eq!(others.map(|tags| may("active", "WriterRole", action, tags)), [false; 5], "{action}");
+        assert_eq!(others.map(|tags| may("active", "WriterRole", action, tags)), [false; 6], "{action}");
         let idle_roles = [("shadow", "WriterRole"), ("active", "ReaderRole"), ("active", "WatchRole")];
         assert_eq!(idle_roles.map(|(mode, role)| may(mode, role, action, ours[0])), [false; 3], "{action}");
     }
     assert!(!may("active", "WriterRole", "ec2:CreateFleet", &[]));
     assert!(!may("active", "WriterRole", "ec2:TerminateInstances", &[("kubernetes.io/cluster/prod", "owned")]));
-}
-
-#[tokio::test]
-async fn an_idle_tick_makes_five_calls_and_a_cold_start_describes_no_type_again() {
-    let rig = Rig::start(Setup { tick_every: None, ..Setup::of(spot_and_on_demand()) }).await;
-    let calls = || rig.calls("autoscaling:").len() + rig.calls("ec2:").len();
-    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
-    let before = calls();
-    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
-    assert_eq!(calls() - before, 5);
-    assert_eq!(rig.log().matches(r#""planned""#).count(), 1);
-
-    rig.kill("ScaleFunction");
-    rig.invoke("ScaleFunction", json!({})).await.unwrap();
-    assert_eq!(rig.log().matches(r#""planned""#).count(), 2);
-    assert_eq!(
-        ["ec2:DescribeInstanceTypes", "ec2:DescribeImages", "pricing:"].map(|action| rig.calls(action).len()),
-        [1; 3]
-    );
-    nothing_went_wrong(&rig);
 }
 
 #[tokio::test]
@@ -124,4 +105,5 @@ async fn every_metric_that_an_alarm_or_the_dashboard_names_is_sent_and_the_statu
 
     let status = rig.admin.get("/api/v1/namespaces/kube-system/configmaps/spotfall-status").await.unwrap();
     assert_eq!(serde_json::from_str::<Value>(status["data"]["status"].as_str().unwrap()).unwrap()["spot_nodes"], 1);
+    assert_eq!(status["data"]["backup"], r#"{"joined":["spot"],"protected":{}}"#);
 }

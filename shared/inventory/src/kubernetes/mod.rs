@@ -14,8 +14,10 @@ mod storage;
 pub use marks::marks_patch;
 pub use node::read_node;
 pub use reader::ClusterReader;
+pub(crate) use settings::CONFIG_MAPS;
 pub use settings::{
-    AUTOSCALER_STATUS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, apply_settings, setting_names,
+    AUTOSCALER_STATUS_CONFIG_MAP, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, apply_settings, autoscaler_namespace,
+    setting_names,
 };
 
 /// The kinds of object that Spotfall reads.
@@ -35,6 +37,20 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub(crate) const NAMES: [&str; 11] = [
+        "Pod",
+        "Node",
+        "DaemonSet",
+        "Namespace",
+        "PersistentVolumeClaim",
+        "PersistentVolume",
+        "StorageClass",
+        "CSINode",
+        "VolumeAttachment",
+        "PodDisruptionBudget",
+        "ConfigMap",
+    ];
+
     pub(crate) fn named(name: &str) -> Option<Self> {
         serde_json::from_value(name.into()).ok()
     }

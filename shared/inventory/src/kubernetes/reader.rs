@@ -10,7 +10,8 @@ use super::meta::{Metadata, Object};
 use super::pod::{self, PodObject};
 use super::storage::{AttachmentSpec, CsiNodeSpec, Storage, StorageClass, VolumeSpec};
 use super::{
-    AUTOSCALER_STATUS_CONFIG_MAP, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, annotations, node, policy,
+    AUTOSCALER_STATUS_CONFIG_MAP, CONFIG_MAPS, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP, annotations,
+    autoscaler_namespace, node, policy,
 };
 
 /// Takes objects one at a time, in any order, and keeps only what the model holds. An object that
@@ -22,6 +23,7 @@ pub struct ClusterReader {
     pods: BTreeMap<String, Pod>,
     daemon_sets: BTreeMap<String, PodSpec>,
     storage: Storage,
+    config_maps: BTreeMap<String, ConfigMap>,
     specs: BTreeSet<Arc<PodSpec>>,
     refusals: BTreeSet<Arc<str>>,
     nodes_with_unreadable_pods: BTreeSet<String>,
@@ -48,7 +50,7 @@ impl ClusterReader {
             let name: Vec<_> =
                 ["namespace", "name"].iter().filter_map(|field| object["metadata"][field].as_str()).collect();
             self.warnings
-                .insert(format!("{kind:?} {} is skipped, because it cannot be read: {problem}", name.join("/")));
+                .insert(format!("{kind:?} {} is skipped, because it cannot be read: {problem}; correct it, or report this if the API server accepts it", name.join("/")));
             match kind {
                 Kind::Pod => {
                     self.nodes_with_unreadable_pods.extend(object["spec"]["nodeName"].as_str().map(str::to_owned))
@@ -59,6 +61,7 @@ impl ClusterReader {
     }
 
     pub fn finish(mut self) -> ClusterState {
+        self.take_in_config_maps();
         self.storage.equip(&mut self.nodes);
         for (name, node) in &mut self.nodes {
             node.has_unreadable_pod = self.nodes_with_unreadable_pods.contains(name);
@@ -118,7 +121,12 @@ impl ClusterReader {
                 self.state.budgets.retain(|known| (&known.namespace, &known.name) != (&budget.namespace, &budget.name));
                 self.state.budgets.push(budget);
             }
-            Kind::ConfigMap => self.add_config_map(decode(json)?),
+            Kind::ConfigMap => {
+                let config_map: ConfigMap = decode(json)?;
+                if CONFIG_MAPS.contains(&config_map.metadata.name.as_str()) {
+                    self.config_maps.insert(config_map.metadata.full_name(), config_map);
+                }
+            }
         }
         Ok(())
     }
@@ -146,28 +154,34 @@ impl ClusterReader {
         self.pods.insert(full_name, pod);
     }
 
-    fn add_config_map(&mut self, ConfigMap { metadata, data }: ConfigMap) {
-        // A manifest that has not been applied yet may leave `true` or `10` unquoted.
-        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let data: BTreeMap<_, _> = data.into_iter().map(|(key, value)| (key, text(value))).collect();
-        let mut complaints = Vec::new();
-        match (metadata.namespace(), metadata.name.as_str()) {
-            ("kube-system", SETTINGS_CONFIG_MAP) => self.state.settings_data = data,
-            ("kube-system", AUTOSCALER_STATUS_CONFIG_MAP) => {
-                self.state.autoscaler = policy::autoscaler(&metadata, &data)
-            }
-            ("kube-system", PRIORITIES_CONFIG_MAP) => match data.get("priorities").map(|yaml| policy::priorities(yaml))
-            {
-                Some(Ok(priorities)) => self.state.priorities = priorities,
-                Some(Err(problem)) => {
-                    complaints.push(format!("it is ignored until `priorities` is corrected: {problem}"))
-                }
-                None => complaints.push("it is ignored until it has the key `priorities`".to_owned()),
-            },
-            _ => {}
+    /// The settings say where the other two are, so these are taken in only once all have been read.
+    fn take_in_config_maps(&mut self) {
+        if let Some(settings) = self.config_maps.remove(&format!("kube-system/{SETTINGS_CONFIG_MAP}")) {
+            self.state.settings_data = settings.into_parts().1;
         }
-        self.warnings
-            .extend(complaints.iter().map(|complaint| format!("ConfigMap {}: {complaint}", metadata.full_name())));
+        let namespace = autoscaler_namespace(|name| self.state.settings_data.get(name).map(String::as_str));
+        let mut take = |name: &str| self.config_maps.remove(&format!("{namespace}/{name}")).map(ConfigMap::into_parts);
+        if let Some((metadata, data)) = take(AUTOSCALER_STATUS_CONFIG_MAP) {
+            self.state.autoscaler = policy::autoscaler(&metadata, &data);
+        }
+        if let Some((metadata, data)) = take(PRIORITIES_CONFIG_MAP) {
+            match data.get("priorities").map_or(Err("there is none".to_owned()), |yaml| policy::priorities(yaml)) {
+                Ok(priorities) => self.state.priorities = priorities,
+                Err(problem) => {
+                    let name = metadata.full_name();
+                    self.warnings
+                        .insert(format!("ConfigMap {name} is ignored; correct its key `priorities`: {problem}"));
+                }
+            }
+        }
+    }
+}
+
+impl ConfigMap {
+    /// A manifest that has not been applied yet may leave `true` or `10` unquoted.
+    fn into_parts(self) -> (Metadata, BTreeMap<String, String>) {
+        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        (self.metadata, self.data.into_iter().map(|(key, value)| (key, text(value))).collect())
     }
 }
 

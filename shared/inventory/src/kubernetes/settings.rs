@@ -11,6 +11,10 @@ pub const SETTINGS_CONFIG_MAP: &str = "spotfall";
 pub const AUTOSCALER_STATUS_CONFIG_MAP: &str = "cluster-autoscaler-status";
 pub const PRIORITIES_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
 
+pub(crate) const CONFIG_MAPS: [&str; 3] = [SETTINGS_CONFIG_MAP, AUTOSCALER_STATUS_CONFIG_MAP, PRIORITIES_CONFIG_MAP];
+
+const AUTOSCALER_NAMESPACE: &str = "cluster-autoscaler-namespace";
+
 type Setter = fn(&mut Settings, &str) -> Result<(), Expected>;
 
 macro_rules! settings {
@@ -67,7 +71,13 @@ settings! {
 }
 
 pub fn setting_names() -> impl Iterator<Item = &'static str> {
-    SETTINGS.iter().map(|(name, _)| *name)
+    SETTINGS.iter().map(|(name, _)| *name).chain([AUTOSCALER_NAMESPACE])
+}
+
+/// Where Cluster Autoscaler keeps its ConfigMaps, given the value of a setting by its name. They are
+/// not sought in every namespace, because any tenant could then stop Spotfall with a forged status.
+pub fn autoscaler_namespace<'a>(setting: impl FnOnce(&str) -> Option<&'a str>) -> &'a str {
+    setting(AUTOSCALER_NAMESPACE).map(str::trim).filter(|name| !name.is_empty()).unwrap_or("kube-system")
 }
 
 /// A duration that would make Spotfall spin if it were zero.
@@ -87,7 +97,7 @@ fn limit(text: &str) -> Result<Option<u32>, Expected> {
 /// and its last good one stands in. Returns the values that are now in force.
 pub fn apply_settings(cluster: &mut ClusterState, last_good: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let mut in_force = BTreeMap::new();
-    for (key, value) in &cluster.settings_data {
+    for (key, value) in cluster.settings_data.iter().filter(|(key, _)| *key != AUTOSCALER_NAMESPACE) {
         let mut complain =
             |complaint| cluster.warnings.push(format!("ConfigMap kube-system/{SETTINGS_CONFIG_MAP}: {complaint}"));
         let Some((_, set)) = SETTINGS.iter().find(|(name, _)| name == key) else {

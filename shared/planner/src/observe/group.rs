@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use spotfall_model::{
-    Boot, Group, GroupFault, GroupMemory, Launched, Member, MemberState, Node, Settings, SignedDuration, Timestamp,
-    Units, after,
+    Boot, Group, GroupFault, GroupMemory, Launched, Market, Member, MemberState, Node, Settings, SignedDuration,
+    Timestamp, Units, after,
 };
 
 /// After this long a launch has either happened, and the group shows it, or never will. To replay
@@ -14,7 +14,9 @@ const REPLAYED_FOR: SignedDuration = SignedDuration::from_secs(40);
 pub(crate) struct GroupView {
     group: Group,
     /// The read shows our last write, and no call's answer is outstanding.
-    pub is_settled: bool,
+    pub shows_our_writes: bool,
+    /// Members that an earlier read showed, and this one lacks. They are new, or else have just gone.
+    pub unseen: Units,
     /// It grows through `LaunchInstances`.
     pub launches_directly: bool,
 }
@@ -34,28 +36,29 @@ impl GroupView {
 
         let mut view = Self {
             group: read.clone(),
-            is_settled: !read.modifying && memory.launches.is_empty(),
+            shows_our_writes: !read.modifying && memory.launches.is_empty(),
+            unseen: Units::ZERO,
             launches_directly: read.supports_launch_instances
                 && settings.launch_instances
                 && memory.launch_denied_until.is_none(),
         };
-        view.show_our_writes(memory, is_recent);
+        view.add_what_is_known(memory, is_recent);
         if memory.modifying_since.is_some_and(|since| now >= after(since, settings.spot_patience)) {
             view.fault.get_or_insert(GroupFault::StuckModifying);
         }
         view
     }
 
-    fn show_our_writes(&mut self, memory: &GroupMemory, is_recent: impl Fn(Timestamp) -> bool) {
+    fn add_what_is_known(&mut self, memory: &GroupMemory, is_recent: impl Fn(Timestamp) -> bool) {
         if let Some(write) = memory.write.filter(|write| self.target == write.from) {
             self.target = write.to;
-            self.is_settled = false;
+            self.shows_our_writes = false;
         }
         for member in
             self.group.members.iter_mut().filter(|member| member.is_live() && memory.ended.contains_key(&member.id))
         {
             member.state = MemberState::Terminating;
-            self.is_settled = false;
+            self.shows_our_writes = false;
         }
         for (id, launched) in memory.launched.iter().filter(|(_, launched)| is_recent(launched.at)) {
             if self.members.iter().all(|member| member.id != *id) {
@@ -73,9 +76,17 @@ impl GroupView {
                     state: MemberState::Pending,
                     ..Member::default()
                 });
-                self.is_settled = false;
+                if launched.ours { self.shows_our_writes = false } else { self.unseen += weight }
             }
         }
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.shows_our_writes && self.unseen.is_zero()
+    }
+
+    pub(crate) fn live_on_demand(&self) -> Units {
+        self.live_members().filter(|member| member.pool.market == Market::OnDemand).map(|member| member.weight).sum()
     }
 
     /// The live units in each zone that the group can launch in.

@@ -13,7 +13,8 @@ pub(crate) use group::GroupView;
 pub(crate) use node::{Newcomer, NodeView, Standing};
 pub(crate) use orders::order_deadline;
 use spotfall_model::{
-    ClusterState, Memory, Node, NoticeKind, Scope, Settings, SignedDuration, Snapshot, Timestamp, after,
+    ClusterState, GroupKind, Instance, Member, MemberState, Memory, Node, NoticeKind, Scope, Settings, SignedDuration,
+    Snapshot, Timestamp, after,
 };
 
 use crate::hold_offs::{hold_off, is_forgotten};
@@ -32,6 +33,8 @@ pub(crate) struct Scene<'a> {
     /// Live members that have no Node.
     pub newcomers: Vec<Newcomer<'a>>,
     pub was_cut_short: Cell<bool>,
+    /// By instance: the index of its node.
+    node_indices: BTreeMap<&'a str, usize>,
     must_stop: &'a dyn Fn() -> bool,
 }
 
@@ -54,10 +57,28 @@ impl<'a> Scene<'a> {
             nodes: Vec::new(),
             newcomers: Vec::new(),
             was_cut_short: Cell::new(false),
+            node_indices: (cluster.nodes.iter().enumerate())
+                .filter_map(|(index, node)| Some((node.instance.as_deref()?, index)))
+                .collect(),
             must_stop,
         };
         (scene.nodes, scene.newcomers) = node::survey(&scene, memory);
         scene
+    }
+
+    pub(crate) fn node_of(&self, member: &Member) -> Option<&NodeView<'a>> {
+        self.node_indices.get(member.id.as_str()).map(|index| &self.nodes[*index])
+    }
+
+    /// Only Auto Scaling has scale-in protection, and only for members that are in service.
+    pub(crate) fn protectable(&self, group: &GroupView, wanted: impl Fn(&Member) -> bool) -> Vec<Instance> {
+        let is_protectable =
+            |member: &&Member| group.kind == GroupKind::AutoScaling && member.state == MemberState::InService;
+        let instance = |member: &Member| Instance {
+            id: member.id.clone(),
+            node: self.node_of(member).map(|view| view.node.name.clone()),
+        };
+        group.members.iter().filter(is_protectable).filter(|member| wanted(member)).map(instance).collect()
     }
 
     pub(crate) fn is_out_of_time(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Each node's standing: whether it is supply now, will be, or is on its way out.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use spotfall_model::{
     Boot, Cause, Member, MemberState, Memory, Node, NodeShape, Notice, NoticeKind, Offering, Pod, Removal, Scope,
@@ -84,9 +84,10 @@ pub(super) fn survey<'a>(scene: &Scene<'a>, memory: &mut Memory) -> (Vec<NodeVie
         let (standing, shape) = assess(scene, node, home, memory);
         nodes.push(NodeView { node, home, pods: pods.remove(node.name.as_str()).unwrap_or_default(), standing, shape });
     }
-    let joined: BTreeSet<_> = scene.cluster.nodes.iter().filter_map(|node| node.instance.as_deref()).collect();
     let mut newcomers = Vec::new();
-    for (group, member) in homes.into_values().filter(|(_, member)| !joined.contains(member.id.as_str())) {
+    for (group, member) in
+        homes.into_values().filter(|(_, member)| !scene.node_indices.contains_key(member.id.as_str()))
+    {
         let boot = check_boot(scene, (group, member), "did not join the cluster", memory);
         let is_doomed = memory.notices.get(&member.id).is_some_and(|notice| notice.kind == NoticeKind::Interruption);
         newcomers.extend(boot.map(|boot| Newcomer { group, member, boot, is_doomed }));

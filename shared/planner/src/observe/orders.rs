@@ -67,9 +67,7 @@ fn match_gap(group: &GroupView, memory: &mut GroupMemory, now: Timestamp) {
     });
     let found = group.gap() - ordered;
     if !found.is_zero() {
-        let on_demand: Units =
-            group.live_members().filter(|it| it.pool.market == Market::OnDemand).map(|it| it.weight).sum();
-        let lacks_on_demand = group.distribution.on_demand_at(group.target) - on_demand >= found;
+        let lacks_on_demand = group.distribution.on_demand_at(group.target) - group.live_on_demand() >= found;
         let is_on_demand = lacks_on_demand || group.distribution.spot_percent == 0;
         // Whether a decrement takes off an instance's whole weight is undocumented. Any rest is ours.
         let ours = !memory.ended.is_empty() && memory.write.is_some_and(|write| group.target > write.to);

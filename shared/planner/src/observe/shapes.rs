@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Group, Learned, Node, NodeShape, Offering, Settings, SignedDuration, Timestamp, after, labels};
+use spotfall_model::{
+    Group, Learned, Node, NodeShape, Offering, Resources, Settings, SignedDuration, Timestamp, after, labels,
+};
 
 use super::taints::{is_startup, is_status};
 
@@ -65,7 +67,7 @@ pub(super) fn learn(
                     && !offering.shape.labels.contains_key(key)
                     && mature.iter().all(|node| node.shape.labels.get(key) == Some(value))
             });
-            shape.allocatable.extended = least(&mature).allocatable.extended;
+            shape.allocatable.extended = least_allocatable(&mature).extended;
         }
         let at = earlier.map(|earlier| earlier.at).filter(|at| now < after(*at, REFRESHED_EVERY)).unwrap_or(now);
         known.insert(key, Learned { shape, at });
@@ -74,28 +76,13 @@ pub(super) fn learn(
 
 /// Takes what the kubelet reports from the start. The rest comes from drivers, some time later.
 fn measure(shape: &mut NodeShape, nodes: &[&Node]) {
-    let least = least(nodes);
     let extended = std::mem::take(&mut shape.allocatable.extended);
-    shape.allocatable = spotfall_model::Resources { extended, ..least.allocatable };
-    shape.volume_limits.extend(least.volume_limits);
+    shape.allocatable = Resources { extended, ..least_allocatable(nodes) };
+    shape.volume_limits.extend(NodeShape::least_volume_limits(nodes.iter().map(|node| &node.shape)));
 }
 
-fn least(nodes: &[&Node]) -> NodeShape {
-    let mut least = NodeShape {
-        allocatable: nodes.first().map(|node| node.shape.allocatable.clone()).unwrap_or_default(),
-        ..Default::default()
-    };
-    for node in nodes {
-        least.allocatable.lower_to(&node.shape.allocatable);
-        for (driver, limit) in &node.shape.volume_limits {
-            least
-                .volume_limits
-                .entry(driver.clone())
-                .and_modify(|least| *least = (*least).min(*limit))
-                .or_insert(*limit);
-        }
-    }
-    least
+fn least_allocatable(nodes: &[&Node]) -> Resources {
+    Resources::least(nodes.iter().map(|node| &node.shape.allocatable))
 }
 
 /// Corrects each offering's predicted shape.

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use spotfall_model::{Market, Memory, Obstacle, Offering, Settings, Units};
+use spotfall_model::{Market, Member, Memory, Obstacle, Offering, Settings, Units};
 
 use crate::observe::Scene;
 
@@ -27,15 +27,14 @@ impl Footprint {
                 };
         }
         for group in scene.groups {
-            total = group
-                .live_members()
-                .fold(total, |total, member| total + Self::new(1, member.vcpus, member.pool.market));
-            let undecided = memory
-                .groups
-                .get(&group.name)
-                .into_iter()
-                .flat_map(|memory| &memory.launches)
-                .map(|launch| launch.units);
+            let remembered = memory.groups.get(&group.name);
+            // The call that was to end a member may not have been made.
+            let may_run =
+                |member: &&Member| member.is_live() || remembered.is_some_and(|it| it.ended.contains_key(&member.id));
+            for member in group.members.iter().filter(may_run) {
+                total = total + Self::new(1, member.vcpus, member.pool.market);
+            }
+            let undecided = remembered.into_iter().flat_map(|memory| &memory.launches).map(|launch| launch.units);
             total = total + Self::of_order(group.offerings.iter(), group.gap() + undecided.sum());
         }
         Self { launches: memory.recent_launches.iter().map(|(_, instances)| instances).sum(), ..total }

@@ -35,7 +35,7 @@ pub(super) struct Shape {
 /// How many nodes of each size.
 pub(super) type Mix = Vec<usize>;
 
-pub(super) struct Market<'m> {
+pub(super) struct Search<'m> {
     pub sizes: &'m [(Size, Price)],
     pub shapes: &'m [Shape],
 }
@@ -59,7 +59,7 @@ pub(super) fn less(free: Amounts, needs: Amounts) -> Amounts {
     std::array::from_fn(|index| free[index] - needs[index])
 }
 
-impl Market<'_> {
+impl Search<'_> {
     /// Improves on `start`, and on each mix of one size alone, by the best small change at a time.
     pub(super) fn cheapest(&self, start: &Mix) -> Mix {
         let orders: Vec<_> = (0..REHEARSALS as u64).map(|rehearsal| self.order(rehearsal)).collect();

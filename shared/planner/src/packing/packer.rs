@@ -1,13 +1,12 @@
 use std::rc::Rc;
 
-use spotfall_model::{Memory, Pod, Price, Units, Unplaced};
+use spotfall_model::{Memory, Pod, Price, Resources, Units, Unplaced};
 use spotfall_simulator::Simulation;
 
 use super::choice::{Waiting, choose};
 use super::limits::Footprint;
 use super::lot::Lot;
 use super::stock::Stock;
-use super::supply::Slot;
 use super::turn::Turn;
 use super::{Berth, Channel, Channels, Placement, supply};
 use crate::demand::Batch;
@@ -38,11 +37,15 @@ impl<'a> Packer<'a> {
                 footprint,
                 fills_as_scheduler: false,
                 slots,
+                roomy: Vec::new(),
+                least_request: Resources::default(),
             },
         }
     }
 
     pub(crate) fn pack<'b>(&mut self, batches: &'b [Batch<'a>]) -> Vec<Placement<'b, 'a>> {
+        self.stock.roomy = (0..self.stock.slots.len()).collect();
+        self.stock.least_request = Resources::least(batches.iter().map(|batch| &batch.spec.requests));
         let mut placed = Vec::new();
         let mut waiting: Vec<(usize, Vec<&Pod>)> = batches.iter().map(|batch| batch.pods.clone()).enumerate().collect();
         // Placing one pod can make room for another, by affinity or by evening out the zones.
@@ -96,7 +99,7 @@ impl<'a> Packer<'a> {
         let (channel, berth) = (&self.stock.channels[lot], Berth::Lot { lot, bin: self.stock.lots[lot].bins });
         self.stock.add_empty_bin(lot)?;
         let host = self.simulation.add_planned(Rc::clone(&channel.profile));
-        self.stock.slots.push(Slot { host, berth, market: Some(channel.market), since: self.stock.scene.now });
+        self.stock.add_slot(host, berth, channel.market);
         Some(())
     }
 
@@ -108,16 +111,6 @@ impl<'a> Packer<'a> {
             .zip(&self.stock.lots)
             .enumerate()
             .map(|(index, (channel, lot))| (index, channel, lot.bins))
-    }
-
-    /// The hourly cost of the planned nodes that are not ordered yet.
-    pub(super) fn purchases(&self) -> Price {
-        Price(
-            self.channels()
-                .filter(|(_, channel, _)| !channel.is_ordered())
-                .map(|(_, channel, bins)| channel.price.0 * bins as u64)
-                .sum(),
-        )
     }
 
     /// Takes a node of the scene, and its pods, out of the simulation.
@@ -137,24 +130,19 @@ impl<'a> Packer<'a> {
 
     /// Each channel that has pods planned through it, with the units that they take.
     pub(crate) fn lots(&self) -> impl Iterator<Item = (&'a Channel<'a>, Units)> {
-        self.stock
-            .channels
-            .iter()
-            .zip(&self.stock.lots)
-            .filter(|(_, lot)| lot.bins > 0)
-            .map(|(channel, lot)| (channel, lot.units))
+        self.channels()
+            .filter(|(.., bins)| *bins > 0)
+            .map(|(index, channel, _)| (channel, self.stock.lots[index].units))
     }
 
     /// The hourly cost of all planned nodes.
     pub(crate) fn bill(&self) -> Price {
-        Price(
-            self.stock
-                .channels
-                .iter()
-                .zip(&self.stock.lots)
-                .map(|(channel, lot)| channel.price.0 * lot.bins as u64)
-                .sum(),
-        )
+        Price(self.channels().map(|(_, channel, bins)| channel.price.0 * bins as u64).sum())
+    }
+
+    /// Whether some planned node is not ordered yet.
+    pub(super) fn buys(&self) -> bool {
+        self.lots().any(|(channel, _)| !channel.is_ordered())
     }
 
     fn place<'b>(&mut self, batch: &'b Batch<'a>, pods: &[&'a Pod], later: &'b [Batch<'a>]) -> Vec<Placement<'b, 'a>> {

@@ -1,9 +1,10 @@
-use spotfall_model::{Obstacle, Resources, Units};
+use spotfall_model::{Market, Obstacle, Resources, Units};
+use spotfall_simulator::HostId;
 
-use super::Channel;
 use super::limits::Footprint;
 use super::lot::Lot;
 use super::supply::Slot;
+use super::{Berth, Channel};
 use crate::demand::Batch;
 use crate::observe::Scene;
 
@@ -21,9 +22,18 @@ pub(super) struct Stock<'a> {
     /// Nodes that are not usable yet are filled by the scheduler's scores, and not first fit.
     pub fills_as_scheduler: bool,
     pub slots: Vec<Slot<'a>>,
+    /// The slots that may still hold one of the pods being packed. In a full cluster they are few.
+    pub roomy: Vec<usize>,
+    /// No pod that is being packed asks for less of anything.
+    pub least_request: Resources,
 }
 
-impl Stock<'_> {
+impl<'a> Stock<'a> {
+    pub(super) fn add_slot(&mut self, host: HostId, berth: Berth<'a>, market: Market) -> usize {
+        self.slots.push(Slot { host, berth, market: Some(market), since: self.scene.now });
+        *self.roomy.push_mut(self.slots.len() - 1)
+    }
+
     /// The lot with one more pod in a bin that has `free` left, if its purse and the limits allow it.
     pub(super) fn resized(
         &self,

@@ -25,7 +25,7 @@ pub(crate) fn pack<'b, 'a>(mut start: Packer<'a>, batches: &'b [Batch<'a>]) -> P
         (packer, placements)
     };
     let tight = attempt(start.clone());
-    if tight.0.purchases() == Price::default() {
+    if !tight.0.buys() {
         return tight;
     }
 
@@ -33,7 +33,7 @@ pub(crate) fn pack<'b, 'a>(mut start: Packer<'a>, batches: &'b [Batch<'a>]) -> P
     start.fill_as_scheduler();
     let spread = attempt(start.clone());
     let is_no_worse = |packing: &Packing| unplaced(packing) <= unplaced(&tight);
-    if spread.0.purchases() == Price::default() && is_no_worse(&spread) {
+    if !spread.0.buys() && is_no_worse(&spread) {
         return spread;
     }
     with_cheapest_mix(start, &tight).map(attempt).filter(is_no_worse).unwrap_or(tight)
@@ -107,7 +107,7 @@ fn with_cheapest_mix<'a>(mut start: Packer<'a>, (tight, placements): &Packing<'_
     };
     let shapes: Vec<_> = demand.iter().map(shape).collect();
     let mix =
-        Some(mix::Market { sizes: &sizes, shapes: &shapes }.cheapest(&first_mix)).filter(|mix| *mix != first_mix)?;
+        Some(mix::Search { sizes: &sizes, shapes: &shapes }.cheapest(&first_mix)).filter(|mix| *mix != first_mix)?;
     for (size, count) in mix.into_iter().enumerate() {
         let (batch, _) = demand[sizes[size].0.admits.iter().position(|admits| *admits).or((count == 0).then_some(0))?];
         (0..count).try_for_each(|_| start.reserve(&channels[&size], batch))?;

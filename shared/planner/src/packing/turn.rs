@@ -30,8 +30,9 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
     pub(super) fn new(stock: &'t mut Stock<'a>, placer: Placer<'t, 'a>, batch: &'b Batch<'a>) -> Self {
         let tiers = tiers(batch);
         let (queues, fits) = (vec![VecDeque::new(); tiers.len() + 1], vec![None; stock.channels.len()]);
+        stock.roomy.retain(|slot| stock.least_request.fits_in(placer.free(stock.slots[*slot].host)));
         let mut turn = Self { stock, placer, batch, tiers, queues, fits, passed_over: None };
-        (0..turn.stock.slots.len()).for_each(|slot| turn.enqueue(slot));
+        (0..turn.stock.roomy.len()).for_each(|position| turn.enqueue(turn.stock.roomy[position]));
         turn
     }
 
@@ -165,13 +166,8 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
         self.stock.grow(lot, self.batch, channel.profile.room(), true);
         let host = self.placer.add_planned(&channel.profile);
         self.placer.place(host);
-        self.stock.slots.push(Slot {
-            host,
-            berth: berth.clone(),
-            market: Some(channel.market),
-            since: self.stock.scene.now,
-        });
-        self.enqueue(self.stock.slots.len() - 1);
+        let slot = self.stock.add_slot(host, berth.clone(), channel.market);
+        self.enqueue(slot);
         Ok(berth)
     }
 

@@ -1,28 +1,24 @@
 //! Ends instances by id, and leaves each group's target right.
 
-use spotfall_model::{Action, GroupKind, Instance, Member, MemberState, Memory, Units};
+use std::collections::BTreeSet;
 
+use spotfall_model::{Action, Cause, GroupKind, Member, MemberState, Memory, Units};
+
+use super::ledger::Ledger;
 use crate::draft::Draft;
-use crate::observe::{GroupView, NodeView, Scene};
+use crate::observe::{GroupView, Newcomer, NodeView, Scene, Standing};
 
 pub(super) fn plan(scene: &Scene, drained: &[&NodeView], is_halted: bool, memory: &mut Memory, draft: &mut Draft) {
-    // If no member has ever joined, we may be looking at the wrong cluster. Then only instances
-    // that we saw ordered are ours to end. A Node with no provider ID could be any of them.
-    let has_joined_members = scene.nodes.iter().any(|view| view.home.is_some())
-        || memory.groups.values().any(|group| !group.shapes.is_empty());
+    // A Node with no provider ID could be any member.
     let can_tell = !is_halted && scene.nodes.iter().all(|view| view.node.identified);
-    let strays =
-        scene.newcomers.iter().filter(|it| can_tell && it.boot.failed && (it.boot.witnessed || has_joined_members));
+    let strays = if can_tell { strays(scene, draft) } else { Vec::new() };
     let ending: Vec<_> =
-        drained.iter().filter_map(|view| view.home).chain(strays.map(|it| (it.group, it.member))).collect();
+        drained.iter().filter_map(|view| view.home).chain(strays.iter().map(|it| (it.group, it.member))).collect();
 
-    for (index, group) in scene.groups.iter().enumerate() {
+    for (index, group) in scene.groups.iter().enumerate().filter(|(_, group)| !group.is_others()) {
         let members: Vec<_> = ending.iter().filter(|(home, _)| *home == index).map(|(_, member)| *member).collect();
-        if group.is_others() {
-            continue;
-        }
         tend_hooks(scene, group, &members, can_tell, memory, draft);
-        let live: Vec<_> = members.into_iter().filter(|member| member.is_live()).collect();
+        let live = in_balance(scene, group, members.into_iter().filter(|member| member.is_live()).collect());
         if !live.is_empty() && draft.may_resize(group) {
             match group.kind {
                 GroupKind::AutoScaling => end_in_auto_scaling_group(scene, group, &live, draft),
@@ -30,6 +26,42 @@ pub(super) fn plan(scene: &Scene, drained: &[&NodeView], is_halted: bool, memory
             }
         }
     }
+}
+
+/// Members that did not join in time. If none ever has, we may be looking at the wrong cluster, and
+/// only those that are known to be meant for this one are ours to end.
+fn strays<'s, 'a>(scene: &'s Scene<'a>, draft: &mut Draft) -> Vec<&'s Newcomer<'a>> {
+    let has_joined_members = scene.nodes.iter().any(|view| view.home.is_some());
+    let (ours, doubtful): (Vec<_>, Vec<_>) =
+        scene.newcomers.iter().filter(|it| it.boot.failed).partition(|it| it.boot.witnessed || has_joined_members);
+    let groups: BTreeSet<_> = doubtful.iter().map(|it| scene.groups[it.group].name.as_str()).collect();
+    if !groups.is_empty() {
+        draft.warn(format!(
+            "instances of {} have no Node, and are left running because no member of any group has been seen to join \
+             this cluster; check that Spotfall reaches the right cluster and, if it does, terminate them",
+            Vec::from_iter(groups).join(", ")
+        ));
+    }
+    ours
+}
+
+/// Drains end in another order than they began, and the group changes meanwhile. So a member that
+/// goes by our choice waits until its zone can spare it, or until its removal is overdue and undone.
+fn in_balance<'m>(scene: &Scene, group: &GroupView, mut waiting: Vec<&'m Member>) -> Vec<&'m Member> {
+    if !group.rebalances_zones || waiting.is_empty() {
+        return waiting;
+    }
+    let can_wait = |member: &Member| {
+        let standing = scene.node_of(member).map(|view| view.standing);
+        matches!(standing, Some(Standing::Leaving(it)) if !it.cause.is_forced() && it.cause != Cause::Unready)
+    };
+    let (mut ledger, mut going) = (Ledger::new(group), Vec::new());
+    while let Some(next) = (waiting.iter().position(|member| !can_wait(member)))
+        .or_else(|| waiting.iter().position(|member| ledger.check_balance(member).is_ok()))
+    {
+        ledger.remove(going.push_mut(waiting.remove(next)));
+    }
+    going
 }
 
 fn end_in_auto_scaling_group(scene: &Scene, group: &GroupView, members: &[&Member], draft: &mut Draft) {
@@ -55,15 +87,7 @@ fn precaution(scene: &Scene, group: &GroupView) -> Option<Action> {
     if group.target < group.max {
         return Some(Action::Adopt { group: group.name.clone(), from: group.target, to: group.live().min(group.max) });
     }
-    let node = |member: &Member| {
-        scene
-            .nodes
-            .iter()
-            .find(|view| view.node.instance.as_ref() == Some(&member.id))
-            .map(|view| view.node.name.clone())
-    };
-    let exposed = group.members.iter().filter(|member| member.state == MemberState::InService && !member.protected);
-    let instances: Vec<_> = exposed.map(|member| Instance { id: member.id.clone(), node: node(member) }).collect();
+    let instances = scene.protectable(group, |member| !member.protected);
     (!instances.is_empty()).then(|| Action::Protect { group: group.name.clone(), instances })
 }
 
@@ -100,7 +124,7 @@ fn tend_hooks(
     memory.heartbeats.retain(|id, _| held.iter().any(|member| member.id == *id));
     memory.released.retain(|id| held.iter().any(|member| member.id == *id));
     for member in held.into_iter().filter(|member| !memory.released.contains(&member.id)) {
-        let has_node = scene.nodes.iter().any(|view| view.node.instance.as_ref() == Some(&member.id));
+        let has_node = scene.node_of(member).is_some();
         let is_done = drained.iter().any(|drained| drained.id == member.id) || (can_tell && !has_node);
         for hook in &group.hooks {
             let is_due = memory

@@ -11,16 +11,13 @@ pub(super) struct Ledger<'a> {
     size: Units,
     on_demand: Units,
     zones: BTreeMap<&'a str, Units>,
+    lightest: Units,
 }
 
 impl<'a> Ledger<'a> {
     pub(super) fn new(group: &'a GroupView) -> Self {
-        let on_demand = group
-            .live_members()
-            .filter(|member| member.pool.market == Market::OnDemand)
-            .map(|member| member.weight)
-            .sum();
-        Self { group, size: group.live(), on_demand, zones: group.zone_sizes() }
+        let lightest = group.live_members().map(|member| member.weight).min().unwrap_or_default();
+        Self { group, size: group.live(), on_demand: group.live_on_demand(), zones: group.zone_sizes(), lightest }
     }
 
     pub(super) fn remove(&mut self, member: &Member) {
@@ -50,12 +47,19 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// Only a fullest zone can lose a member without AZRebalance evening things out.
+    /// AZRebalance evens out zones that differ by more than a member. So only a fullest zone can lose
+    /// one, and not one so heavy that it opens such a gap.
     pub(super) fn check_balance(&self, member: &Member) -> Result<(), Kept> {
-        let own = self.zones.get(member.pool.zone.as_str());
-        if self.group.rebalances_zones && own.is_some_and(|own| self.zones.values().any(|size| size > own)) {
-            return Err(Kept::WouldUnbalance { group: self.group.name.clone() });
-        }
-        Ok(())
+        let own = match self.zones.get(member.pool.zone.as_str()) {
+            _ if !self.group.rebalances_zones => return Ok(()),
+            Some(own) => *own,
+            None if self.zones.is_empty() => return Err(Kept::GroupUnavailable),
+            // The group has given that zone up.
+            None => return Ok(()),
+        };
+        let others = self.zones.iter().filter(|(zone, _)| **zone != member.pool.zone).map(|(_, size)| *size);
+        let (least, most) = (others.clone().min().unwrap_or(own), others.max().unwrap_or_default());
+        let opens_gap = most - (own - member.weight) > (own - least).max(self.lightest);
+        if most > own || opens_gap { Err(Kept::WouldUnbalance { group: self.group.name.clone() }) } else { Ok(()) }
     }
 }

@@ -37,3 +37,14 @@ fn a_live_cluster_autoscalers_groups_are_not_written_to_and_it_has_the_first_min
         assert_eq!(orders(&beside(status(600, text), 1, 5)), [("theirs", 1)]);
     }
 }
+
+#[test]
+fn only_the_status_in_cluster_autoscalers_own_namespace_counts() {
+    let elsewhere = with(status(10, "- name: theirs"), json!({ "metadata>namespace": "scaling" }));
+    let is_noticed = |settings: Value| {
+        let documents =
+            [group("theirs", &["m5.xlarge"], json!({})), elsewhere.clone(), config_map("spotfall", settings)];
+        decide(&documents).plan.warnings[0].starts_with("CLUSTER AUTOSCALER")
+    };
+    assert_eq!([json!({}), json!({ "cluster-autoscaler-namespace": " scaling" })].map(is_noticed), [false, true]);
+}

@@ -2,9 +2,11 @@
 
 mod choice;
 mod coexistence;
+mod ending;
 mod promises;
 mod removal;
 mod shapes;
+mod withdrawal;
 
 use serde_json::{Value, json};
 use spotfall_inventory::FileReader;
@@ -59,6 +61,10 @@ fn orders(decision: &Decision) -> Vec<(&str, u32)> {
     let order =
         |action| if let &Action::ScaleUp { ref group, to, .. } = action { Some((group.as_str(), to.0)) } else { None };
     decision.plan.actions.iter().filter_map(order).collect()
+}
+
+fn actions(decision: &Decision) -> Vec<String> {
+    decision.plan.actions.iter().map(ToString::to_string).collect()
 }
 
 fn outcomes(decision: &Decision) -> String {

@@ -158,6 +158,14 @@ fn f33_a_plan_that_runs_out_of_time_orders_for_what_it_placed() {
         spotfall_planner::plan_in_time(&snapshot(&documents), &Memory::default(), Mode::Active, NOW, &|| {
             checks.replace(1) > 0
         });
-    assert_eq!(orders(&decision), [("nodes", 100)], "one LaunchInstances call brings at most a hundred");
+    assert_eq!(orders(&decision), [("nodes", 200)]);
     assert!(outcomes(&decision).contains("600 x was not reached before planning had to stop"));
+}
+
+#[test]
+fn a_large_order_is_made_whole_in_calls_of_at_most_a_hundred_instances() {
+    let decision =
+        decide(&[group("nodes", &["m5.xlarge"], json!({})), pods("web", 250, json!({ "cpu": 3 }), json!({}))]);
+    let [Action::ScaleUp { to, launches, .. }] = &decision.plan.actions[..] else { panic!("{:?}", actions(&decision)) };
+    assert_eq!((to.0, launches.iter().map(|launch| launch.units.0).collect()), (250, vec![100, 100, 50]));
 }

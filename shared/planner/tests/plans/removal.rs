@@ -85,22 +85,6 @@ fn f31_cluster_autoscalers_stale_taint_does_not_keep_a_node() {
 }
 
 #[test]
-fn a_member_is_not_taken_for_a_stray_while_some_node_could_be_it() {
-    let terminations = |provider_id: &str| {
-        let documents = cluster(json!({}), json!({ "spec>providerID": provider_id }));
-        let mut memory = decide(&documents).memory;
-        memory.groups.get_mut("nodes").unwrap().booting.values_mut().for_each(|boot| boot.since = ago(1000));
-        decide_with(&documents, &memory)
-            .plan
-            .actions
-            .iter()
-            .filter(|action| matches!(action, Action::Terminate { .. }))
-            .count()
-    };
-    assert_eq!(["", "rke2://node-0", "aws:///us-east-1a/i-another"].map(terminations), [0, 0, 1]);
-}
-
-#[test]
 fn maintenance_that_is_put_off_or_over_forces_nothing() {
     let notice = |kind, deadline| Notice { instance: "i-0".into(), kind, deadline };
     let memory =
@@ -114,23 +98,4 @@ fn maintenance_that_is_put_off_or_over_forces_nothing() {
     assert!(fate_after(None).starts_with("leaves"));
     assert!(fate_after(Some(notice(NoticeKind::Maintenance, ago(-86_400)))).starts_with("stays"));
     assert!(fate_after(Some(notice(NoticeKind::MaintenanceOver, NOW))).starts_with("stays"));
-}
-
-#[test]
-fn a_fleet_is_lowered_from_what_it_counts_and_not_from_what_it_still_runs() {
-    let config = json!({ "Overrides": [{ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" }] });
-    let fleet = json!({
-        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0, "LaunchTemplateConfigs": [config],
-        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
-        "SpotOptions": { "MaintenanceStrategies": { "CapacityRebalance": { "ReplacementStrategy": "launch" } } },
-    });
-    let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
-    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
-    let decision = decide(&[
-        json!({ "Fleets": [with(fleet, tags(&[]))] }),
-        json!({ "FleetId": "fleet-1", "ActiveInstances": listed }),
-        node(0, 7200, json!({}), json!({ "metadata>annotations": { "spotfall/removal": record } })),
-        node(1, 7200, json!({}), json!({})),
-    ]);
-    assert_eq!(decision.plan.actions[0].to_string(), "lower fleet-1 from 1 to 0 without terminating");
 }

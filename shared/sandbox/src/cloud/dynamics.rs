@@ -2,7 +2,7 @@
 
 use spotfall_model::{Market, SPOT_NOTICE, SignedDuration, Timestamp};
 
-use super::{CloudModel, End, Failure, Instance, Kind, Pick, State, zone_name};
+use super::{Actor, CloudModel, End, Failure, Instance, Kind, Pick, State, zone_name};
 
 const fn seconds(count: i64) -> SignedDuration {
     SignedDuration::from_secs(count)
@@ -64,6 +64,9 @@ impl CloudModel {
             self.land_late_launches(group);
         }
         (self.groups[group].target, self.groups[group].next_attempt) = (target, None);
+        if self.live_units(group) <= target {
+            self.groups[group].surplus_since = None;
+        }
     }
 
     fn land_late_launches(&mut self, group: usize) {
@@ -210,16 +213,20 @@ impl CloudModel {
         }
     }
 
+    pub(crate) fn is_unbalanced(&self, group: usize) -> bool {
+        let (zones, heaviest) = (self.zones_by_size(group), self.members(group).map(|instance| instance.weight).max());
+        zones[zones.len() - 1].0 - zones[0].0 > heaviest.unwrap_or(1)
+    }
+
     /// Launches in the emptiest zone, then terminates in the fullest.
     fn rebalance_zones(&mut self, group: usize) {
         if !self.groups[group].spec.az_rebalance || self.groups[group].spec.zones.len() < 2 {
             return;
         }
-        let (now, zones) = (self.now, self.zones_by_size(group));
-        let ((least, emptiest), (most, fullest)) = (&zones[0], &zones[zones.len() - 1]);
-        let heaviest = self.members(group).map(|instance| instance.weight).max().unwrap_or(1);
+        let (now, zones, is_unbalanced) = (self.now, self.zones_by_size(group), self.is_unbalanced(group));
+        let ((_, emptiest), (_, fullest)) = (&zones[0], &zones[zones.len() - 1]);
         let since = &mut self.groups[group].unbalanced_since;
-        *since = (most - least > heaviest).then(|| since.unwrap_or(now));
+        *since = is_unbalanced.then(|| since.unwrap_or(now));
         if since.take_if(|since| now >= *since + REBALANCE_DELAY).is_some()
             && let Some(victim) = self
                 .instances
@@ -227,6 +234,8 @@ impl CloudModel {
                 .position(|it| it.group == group && it.is_live() && !it.protected && it.zone == *fullest)
             && self.try_launch(group, emptiest).is_ok()
         {
+            // If the new instance is the heavier, any surplus is AWS's own.
+            self.groups[group].lowered_by = Actor::SomeoneElse;
             self.end(victim, End::AzRebalance);
         }
     }

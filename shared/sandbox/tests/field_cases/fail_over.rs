@@ -185,3 +185,14 @@ timeline: [{at: 10s, outage: {}}, {at: 20s, set-target: {group: spot, to: 2}}]",
     assert_eq!((history.targets(), history.memory.hold_offs.len(), history.memory.workloads.len()), (vec![2, 0], 0, 0));
     assert!(history.memory.groups.values().all(|group| group.orders.is_empty()));
 }
+
+#[test]
+fn a_launch_into_a_group_that_is_above_its_target_leaves_nothing_to_shed() {
+    let history = play(
+        "duration: 5m
+groups: [{name: nodes, size: 2}]
+workloads: [{name: web, replicas: 6}]
+timeline: [{at: 70s, set-target: {group: nodes, to: 1}}, {at: 75s, scale: {workload: web, replicas: 9}}]",
+    );
+    assert_eq!((history.targets(), history.launched("nodes"), history.killed.len()), (vec![3], 3, 0));
+}

@@ -1,10 +1,12 @@
 //! Situations that have hurt users of other autoscalers, each played against the real engine at
-//! default settings. The numbers are those of `docs/safety.md`.
+//! default settings.
 
 mod brakes;
 mod fail_over;
 mod interruptions;
+mod lost_table;
 mod scale_down;
+mod watch;
 
 use spotfall_model::SignedDuration;
 use spotfall_sandbox::{History, Scenario};

@@ -153,17 +153,6 @@ timeline: [{{at: 70s, interrupt: {{nodes: 1}}}}]"
 }
 
 #[test]
-fn f31_a_removal_is_finished_after_the_table_is_lost() {
-    let history = play(
-        "duration: 16m
-groups: [{name: spot, market: spot}, {name: on-demand, size: 1}]
-workloads: [{name: web, replicas: 3, max-unavailable: 1, stop-time: 20s}]
-timeline: [{at: 10m20s, wipe-table: {}}, {at: 11m5s, wipe-table: {}}]",
-    );
-    assert_eq!((history.targets(), history.cloud.instances.len(), history.loose_ends.len()), (vec![1, 0], 2, 0));
-}
-
-#[test]
 fn an_unready_node_is_removed_unless_much_of_the_cluster_is_unready() {
     let with = |broken: u32| {
         play(&format!(

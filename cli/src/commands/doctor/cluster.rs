@@ -1,0 +1,44 @@
+//! Traps in the cluster as a whole.
+
+use spotfall_model::Pod;
+
+use super::{Finding, finding};
+use crate::source::View;
+
+pub(super) fn findings(view: &View) -> Vec<Finding> {
+    let (cluster, mut findings) = (&view.snapshot.cluster, Vec::new());
+    let mut found = |problem: &str, fix: &str| findings.push(finding("cluster", problem, fix));
+    // A warning with no remedy only states an assumption.
+    for (problem, fix) in view.decide().plan.warnings.iter().filter_map(|warning| warning.split_once("; ")) {
+        found(problem, fix);
+    }
+    if view.snapshot.groups.is_empty() {
+        found("no group is managed", "tag an Auto Scaling group or a fleet spotfall/cluster=<cluster name>");
+    }
+    if let Some(pod) = cluster.pods.iter().find(|pod| is_autoscaler(pod)).filter(|_| cluster.autoscaler.is_none()) {
+        found(
+            &format!("{} seems to be Cluster Autoscaler, but its status was not found", pod.full_name()),
+            &format!(
+                "set cluster-autoscaler-namespace to {} or, if it writes no status, tag its groups spotfall/mode=shadow",
+                pod.spec.namespace
+            ),
+        );
+    }
+    if cluster.nodes.iter().any(|node| node.shape.labels.contains_key("karpenter.sh/nodepool")) {
+        found(
+            "Karpenter runs nodes here, and both would buy for one pod",
+            "keep their pods apart with taints and selectors",
+        );
+    }
+    let mut taints = cluster.nodes.iter().flat_map(|node| &node.shape.taints);
+    if taints.any(|taint| taint.key.starts_with("aws-node-termination-handler/")) {
+        found("aws-node-termination-handler is draining nodes too", "uninstall it once Spotfall is active");
+    }
+    findings
+}
+
+/// By the labels of its own example manifest, of its Helm chart, and of kops's add-on.
+fn is_autoscaler(pod: &Pod) -> bool {
+    let mut names = ["app", "app.kubernetes.io/name", "k8s-app"].into_iter().filter_map(|key| pod.spec.labels.get(key));
+    names.any(|name| name.ends_with("cluster-autoscaler"))
+}

@@ -1,0 +1,42 @@
+//! Whether the functions' Kubernetes groups have the rights that they need.
+
+use super::{Finding, finding};
+use crate::live;
+use crate::source::Target;
+
+const NEEDS: [(&str, &str, &str); 7] = [
+    ("spotfall:reader", "list", "pods"),
+    ("spotfall:watcher", "watch", "pods"),
+    ("spotfall:writer", "list", "nodes"),
+    ("spotfall:writer", "patch", "nodes"),
+    ("spotfall:writer", "create", "events"),
+    ("spotfall:writer", "create", "pods/eviction"),
+    ("spotfall:writer", "delete", "pods"),
+];
+
+pub(super) fn findings(target: &Target) -> anyhow::Result<Vec<Finding>> {
+    live::with(target, async |live| {
+        let mut findings = Vec::new();
+        for (group, verb, resource) in NEEDS {
+            match live.cluster.allows(group, verb, resource).await {
+                Ok(true) => {}
+                Ok(false) => {
+                    let problem = format!("{group} may not {verb} {resource}");
+                    findings.push(finding("RBAC", problem, "kubectl apply -f infra/kubernetes/rbac.yaml"));
+                }
+                Err(fault) => {
+                    // The fault's own remedy is for the functions' identity, and not for the user's.
+                    let cause = fault.to_string();
+                    let problem = format!("it could not be checked: {}", cause.split("; ").next().unwrap_or_default());
+                    findings.push(finding(
+                        "RBAC",
+                        problem,
+                        "run doctor again, as someone who may create subjectaccessreviews",
+                    ));
+                    break;
+                }
+            }
+        }
+        Ok(findings)
+    })
+}

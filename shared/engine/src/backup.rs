@@ -1,0 +1,46 @@
+//! What is kept in the cluster because no Node can hold it, and the table may be lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use spotfall_model::{Group, Guard, Memory, Snapshot, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backup {
+    /// By group: instances whose scale-in protection is ours. Some have no Node to mark.
+    protected: BTreeMap<String, BTreeSet<String>>,
+    /// Groups of which a member has joined this very cluster. The table could not say that: it stays
+    /// the same when a kubeconfig is pointed at another cluster, where every member looks like a stray.
+    joined: BTreeSet<String>,
+}
+
+impl Backup {
+    pub(crate) fn restore(&self, snapshot: &Snapshot, memory: &mut Memory, now: Timestamp) {
+        if memory.last_pass.is_none() {
+            for (group, protected) in &self.protected {
+                memory.groups.entry(group.clone()).or_default().guard =
+                    Some(Guard { quiet_since: now, protected: protected.clone() });
+            }
+        }
+        if snapshot.groups.iter().any(|group| self.joined.contains(&group.name)) {
+            let boots = memory.groups.values_mut().flat_map(|group| group.booting.values_mut());
+            boots.for_each(|boot| boot.witnessed = true);
+        }
+    }
+
+    pub(crate) fn updated(&self, snapshot: &Snapshot, memory: &Memory) -> Self {
+        let nodes: BTreeSet<_> = snapshot.cluster.nodes.iter().filter_map(|node| node.instance.as_ref()).collect();
+        let has_joined = |group: &&Group| {
+            self.joined.contains(&group.name) || group.members.iter().any(|member| nodes.contains(&member.id))
+        };
+        let guards = memory.groups.iter().filter_map(|(name, group)| Some((name, group.guard.as_ref()?)));
+        Self {
+            protected: guards
+                .filter(|(_, guard)| !guard.protected.is_empty())
+                .map(|(name, guard)| (name.clone(), guard.protected.clone()))
+                .collect(),
+            joined: snapshot.groups.iter().filter(has_joined).map(|group| group.name.clone()).collect(),
+        }
+    }
+}

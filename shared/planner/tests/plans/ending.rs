@@ -1,0 +1,91 @@
+//! Which instances are ended, and what that does to their groups.
+
+use serde_json::json;
+
+use crate::*;
+
+/// The plan once the members that have no Node have run out of time.
+fn after_boot_timeout(documents: &[Value], memory: &Memory) -> Decision {
+    let mut memory = decide_with(documents, memory).memory;
+    memory.groups.get_mut("nodes").unwrap().booting.values_mut().for_each(|boot| boot.since = ago(1000));
+    decide_with(documents, &memory)
+}
+
+#[test]
+fn a_member_is_not_taken_for_a_stray_while_some_node_could_be_it() {
+    let terminations = |provider_id: &str| {
+        let documents = [
+            group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"; 2])),
+            node(0, 7200, json!({}), json!({ "spec>providerID": provider_id })),
+            node(1, 7200, json!({}), json!({})),
+        ];
+        actions(&after_boot_timeout(&documents, &Memory::default()))
+            .iter()
+            .filter(|it| it.starts_with("terminate"))
+            .count()
+    };
+    assert_eq!(["", "rke2://node-0", "aws:///us-east-1a/i-another"].map(terminations), [0, 0, 1]);
+}
+
+#[test]
+fn a_kubeconfig_that_is_pointed_at_another_cluster_ends_no_instance() {
+    let account = [group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"])), template("nodes", 1, json!({}))];
+    let with_node = |index| [&account[..], &[node(index, 7200, json!({}), json!({}))]].concat();
+    let learned = decide(&with_node(0)).memory;
+    assert!(!learned.groups["nodes"].shapes.is_empty());
+
+    let decision = after_boot_timeout(&with_node(7), &learned);
+    assert_eq!(actions(&decision), [""; 0]);
+    assert!(decision.plan.warnings[0].contains("check that Spotfall reaches the right cluster"));
+}
+
+/// A group with AZRebalance active. Each member is a zone, a weight, and whether it has been drained.
+fn over_two_zones(placed: &[(&str, u32, bool)]) -> Decision {
+    let mut changes = members("wide", &vec!["m5.xlarge"; placed.len()]);
+    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
+    let mut documents = vec![config_map("spotfall", json!({ "scale-down-empty-time": "0s" }))];
+    for (index, (zone, weight, is_drained)) in placed.iter().enumerate() {
+        changes["Instances"][index]["AvailabilityZone"] = json!(format!("us-east-1{zone}"));
+        changes["Instances"][index]["WeightedCapacity"] = json!(weight.to_string());
+        let annotations = json!({ "spotfall/removal": is_drained.then_some(&record) });
+        documents.push(node(index, 7200, json!({}), json!({ "metadata>annotations": annotations })));
+    }
+    changes["DesiredCapacity"] = json!(placed.iter().map(|(_, weight, _)| weight).sum::<u32>());
+    changes["AvailabilityZones"] = json!(["us-east-1a", "us-east-1b"]);
+    documents.push(group("wide", &["m5.xlarge"], changes));
+    decide(&documents)
+}
+
+#[test]
+fn drained_nodes_end_only_as_far_as_their_zones_stay_in_balance() {
+    let ended =
+        |placed: &[_]| actions(&over_two_zones(placed)).iter().filter(|action| action.starts_with("terminate")).count();
+    assert_eq!(ended(&[("a", 1, true), ("a", 1, true), ("b", 1, false), ("b", 1, false)]), 1);
+    assert_eq!(ended(&[("a", 1, true), ("a", 1, true), ("b", 1, true), ("b", 1, false)]), 3);
+}
+
+#[test]
+fn a_heavy_node_is_not_removed_where_a_lighter_one_would_be_moved_to_fill_its_zone() {
+    let first_fate = |placed: &[_]| over_two_zones(placed).plan.nodes[0].fate.0.to_string();
+    assert!(first_fate(&[("a", 4, false), ("b", 2, false), ("b", 2, false)]).contains("would unbalance its group"));
+    assert_eq!(first_fate(&[("a", 4, false), ("b", 4, false)]), "leaves: it is empty");
+}
+
+#[test]
+fn a_fleet_is_lowered_from_what_it_counts_and_not_from_what_it_still_runs() {
+    let config = json!({ "Overrides": [{ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" }] });
+    let fleet = json!({
+        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0, "LaunchTemplateConfigs": [config],
+        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
+        "SpotOptions": { "MaintenanceStrategies": { "CapacityRebalance": { "ReplacementStrategy": "launch" } } },
+    });
+    let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
+    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
+    let decision = decide(&[
+        json!({ "Fleets": [with(fleet, tags(&[]))] }),
+        json!({ "FleetId": "fleet-1", "ActiveInstances": listed }),
+        node(0, 7200, json!({}), json!({ "metadata>annotations": { "spotfall/removal": record } })),
+        node(1, 7200, json!({}), json!({})),
+    ]);
+    assert_eq!(decision.plan.actions[0].to_string(), "lower fleet-1 from 1 to 0 without terminating");
+}

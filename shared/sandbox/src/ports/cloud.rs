@@ -1,0 +1,183 @@
+use std::collections::BTreeSet;
+
+use spotfall_engine::{Announcement, Cloud, EVENT_SOURCE, Fault, LaunchReply, Subject};
+use spotfall_inventory::aws::Account;
+use spotfall_model::{Group, GroupKind, Launch, SignedDuration, Units, counted};
+
+use super::Ports;
+use crate::cloud::{Actor, AwsError, CloudModel, envelope};
+use crate::faults::Service::Aws;
+use crate::world::World;
+use crate::{Safeguard, Voice};
+
+impl Cloud for Ports<'_> {
+    async fn list_groups(&self, _: &str) -> Result<Account, Fault> {
+        self.call(Aws, |world| {
+            let mut account = world.cloud_as_read().list_groups();
+            if world.is_broken(Safeguard::OrdersCountAsSupply) {
+                account
+                    .auto_scaling_groups
+                    .values_mut()
+                    .for_each(|group| group.instances.retain(|it| it.lifecycle_state != "Pending"));
+                account.auto_scaling_groups.values_mut().for_each(|group| {
+                    group.desired_capacity = group.desired_capacity.min(group.instances.len() as u32)
+                });
+            }
+            Ok(account)
+        })
+        .await
+    }
+
+    async fn describe(&self, _: &str, account: &mut Account, _: &BTreeSet<String>) -> Result<(), Fault> {
+        self.call(Aws, |world| {
+            world.cloud_as_read().describe(account);
+            if world.strikes(|faults| faults.partial_read) {
+                let unlucky = world.cloud.groups[world.random.usize(..world.cloud.groups.len())].id.clone();
+                account.fleet_members.remove(&unlucky);
+                account.faults.insert(unlucky, "it could not be read".to_owned());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn manages(&self, _: &str, subject: Subject<'_>) -> Result<bool, Fault> {
+        self.call(Aws, |world| match subject {
+            Subject::Group(name) => Ok(world.cloud.group_index(name).is_some()),
+            Subject::Instance(id) => Ok(world.cloud.instances.iter().any(|instance| instance.id == id)),
+        })
+        .await
+    }
+
+    async fn launch(&self, group: &Group, Launch { token, zone, units, .. }: &Launch) -> Result<LaunchReply, Fault> {
+        self.resize(group, |world| {
+            let reply = world.cloud.launch_instances(&group.name, units.0, zone, token)?;
+            let (name, market, nodes) =
+                (&group.name, group.distribution.next_market(Units::ZERO), reply.instances.len());
+            let news = match reply.errors.first().and_then(|error| error.split(' ').next()) {
+                None => format!("launches {} in {name}", counted(nodes, &format!("{market} node"))),
+                Some(code) => format!("asks {name} for {units} and gets {nodes}: {code}"),
+            };
+            Ok((reply, news))
+        })
+        .await
+    }
+
+    async fn set_target(&self, group: &Group, Units(target): Units) -> Result<(), Fault> {
+        self.resize(group, |world| {
+            if group.kind == GroupKind::AutoScaling {
+                world.cloud.set_desired_capacity(&group.name, target, Actor::Spotfall)?;
+            } else {
+                world.cloud.modification_time =
+                    SignedDuration::from_secs(if world.strikes(|faults| faults.stuck_fleet) { 150 } else { 2 });
+                world.cloud.modify_fleet(
+                    &group.name,
+                    target,
+                    world.is_broken(Safeguard::NoTermination),
+                    Actor::Spotfall,
+                )?;
+            }
+            Ok((
+                (),
+                format!(
+                    "{} {} from {} to {target}",
+                    if target > group.target.0 { "raises" } else { "lowers" },
+                    group.name,
+                    group.target
+                ),
+            ))
+        })
+        .await
+    }
+
+    async fn set_protection(&self, group: &Group, instances: &[&str], protected: bool) -> Result<(), Fault> {
+        self.call(Aws, |world| {
+            let protected = protected && !world.is_broken(Safeguard::ProtectionBeforeLowering);
+            world.cloud.set_instance_protection(&group.name, instances, protected).map_err(fault)
+        })
+        .await
+    }
+
+    async fn suspend_az_rebalance(&self, group: &Group) -> Result<(), Fault> {
+        self.call(Aws, |world| world.cloud.suspend_az_rebalance(&group.name).map_err(fault)).await
+    }
+
+    async fn terminate(&self, group: &Group, id: &str, decrement: bool) -> Result<(), Fault> {
+        self.resize(group, |world| {
+            world.referee.note_termination(id, &world.cluster, &world.cloud);
+            match group.kind {
+                GroupKind::AutoScaling => world.cloud.terminate_in_group(id, decrement, Actor::Spotfall)?,
+                GroupKind::Ec2Fleet | GroupKind::SpotFleet => world.cloud.terminate_instance(id, Actor::Spotfall)?,
+            }
+            let node = world
+                .cloud
+                .instances
+                .iter()
+                .find(|instance| instance.id == id)
+                .map(|instance| world.cloud.node_of(instance).0);
+            Ok(((), format!("terminates {} in {}", node.unwrap_or_default(), group.name)))
+        })
+        .await
+    }
+
+    async fn heartbeat(&self, group: &Group, instance: &str, hook: &str) -> Result<(), Fault> {
+        self.call(Aws, |world| world.cloud.answer_hook(&group.name, instance, hook, false).map_err(fault)).await
+    }
+
+    async fn complete_hook(&self, group: &Group, instance: &str, hook: &str) -> Result<(), Fault> {
+        self.call(Aws, |world| world.cloud.answer_hook(&group.name, instance, hook, true).map_err(fault)).await
+    }
+
+    async fn announce(&self, Announcement { detail_type, detail }: &Announcement) -> Result<(), Fault> {
+        self.call(Aws, |world| {
+            match (
+                detail["pods"].as_u64(),
+                detail["workload"].as_str().and_then(|it| it.rsplit('/').next()),
+                detail["market"].as_str(),
+            ) {
+                (Some(pods), Some(workload), Some(market)) => {
+                    let next = if market == "spot" { "the next spot group" } else { market };
+                    world.say(
+                        Voice::Spotfall,
+                        format!("fails {} of {workload} over to {next}", counted(pods as usize, "pod")),
+                    );
+                }
+                _ => world.cloud.events.push(envelope(EVENT_SOURCE, detail_type, "", detail.clone(), world.cloud.now)),
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Ports<'_> {
+    /// A call that may change a group's size, told in the timeline and shown to the referee.
+    async fn resize<T>(
+        &self,
+        group: &Group,
+        effect: impl FnOnce(&mut World) -> Result<(T, String), AwsError>,
+    ) -> Result<T, Fault> {
+        self.call(Aws, |world| {
+            let index =
+                world.cloud.group_index(&group.name).ok_or_else(|| Fault::Refused("no such group".to_owned()))?;
+            let before = world.cloud.latest_target(index).max(world.cloud.live_units(index));
+            let (answer, news) = effect(world).map_err(fault)?;
+            world.say(Voice::Spotfall, news.replace(&group.name, &world.cloud.groups[index].spec.name));
+            world.referee.note_demand(&world.cluster, &world.cloud);
+            world.referee.judge_order(index, before, &world.cloud);
+            Ok(answer)
+        })
+        .await
+    }
+}
+
+impl World {
+    fn cloud_as_read(&mut self) -> &CloudModel {
+        let is_stale = self.strikes(|faults| faults.stale_read);
+        self.stale_cloud.as_ref().filter(|_| is_stale).unwrap_or(&self.cloud)
+    }
+}
+
+fn fault(AwsError { code, message }: AwsError) -> Fault {
+    if code == "FleetNotInModifiableState" { Fault::Busy(message) } else { Fault::Refused(message) }
+}

@@ -1,0 +1,153 @@
+use std::collections::BTreeMap;
+
+use futures::{Stream, stream};
+use spotfall_engine::{Backup, Cluster, Eviction, Fault, Report, Sighting};
+use spotfall_model::{ClusterState, Marks, PodRef, SignedDuration, Status, Step, Timestamp};
+
+use super::Ports;
+use crate::faults::Service::Kubernetes;
+use crate::world::{STEP, World};
+use crate::{Safeguard, Voice};
+
+impl Cluster for Ports<'_> {
+    async fn read(&self) -> Result<ClusterState, Fault> {
+        self.call(Kubernetes, |world| {
+            world.passes += 1;
+            self.has_seen_a_node.set(!world.cluster.state.nodes.is_empty());
+            let mut state = world.cluster.read();
+            if world.is_broken(Safeguard::FreshReadBeforeDrain) {
+                // The pods of a tainted node are as they were some time before.
+                let tainted: BTreeMap<_, _> =
+                    state.nodes.iter().filter_map(|node| Some((node.name.clone(), node.marks.removal?))).collect();
+                let is_unseen =
+                    |since: Timestamp, pod: &spotfall_model::Pod| pod.created + SignedDuration::from_secs(90) > since;
+                state.pods.retain(|pod| {
+                    !pod.node
+                        .as_ref()
+                        .and_then(|node| tainted.get(node))
+                        .is_some_and(|it| it.step == Step::Ending || is_unseen(it.since, pod))
+                });
+            }
+            Ok(state)
+        })
+        .await
+    }
+
+    async fn has_unscheduled_pods(&self) -> Result<bool, Fault> {
+        self.call(Kubernetes, |world| Ok(world.cluster.pending().next().is_some())).await
+    }
+
+    async fn node_of(&self, instance: &str) -> Result<Option<String>, Fault> {
+        let find = |world: &mut World| {
+            world
+                .cluster
+                .state
+                .nodes
+                .iter()
+                .find(|node| node.instance.as_deref() == Some(instance))
+                .map(|node| node.name.clone())
+        };
+        self.call(Kubernetes, |world| Ok(find(world))).await
+    }
+
+    async fn mark(&self, name: &str, change: impl Fn(&Marks) -> Marks) -> Result<(), Fault> {
+        self.call(Kubernetes, |world| {
+            if let Some(before) =
+                world.cluster.state.nodes.iter().find(|node| node.name == name).map(|node| node.marks.clone())
+            {
+                let after = change(&before);
+                world.tell_of_marks(name, &before, &after);
+                world.cluster.set_marks(name, after);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn evict(&self, pod: &PodRef) -> Result<Eviction, Fault> {
+        self.remove_pod(pod, false).await
+    }
+
+    async fn delete(&self, pod: &PodRef) -> Result<(), Fault> {
+        self.remove_pod(pod, true).await.map(drop)
+    }
+
+    async fn report(&self, _: &Report) -> Result<(), Fault> {
+        self.call(Kubernetes, |_| Ok(())).await
+    }
+
+    async fn publish_status(&self, _: &Status) -> Result<(), Fault> {
+        self.call(Kubernetes, |_| Ok(())).await
+    }
+
+    async fn pods_version(&self) -> Result<String, Fault> {
+        self.call(Kubernetes, |world| Ok(world.cluster.refusals.len().to_string())).await
+    }
+
+    async fn watch(&self, version: &str) -> Result<impl Stream<Item = Result<Sighting, Fault>>, Fault> {
+        let seen: usize = self
+            .call(Kubernetes, |_| version.parse().map_err(|_| Fault::Refused("no such version".to_owned())))
+            .await?;
+        Ok(stream::unfold(seen, async |seen| {
+            loop {
+                let next = self.world.borrow().cluster.refusals.get(seen).cloned();
+                match next {
+                    Some(_) if self.world.borrow_mut().strikes(|faults| faults.timeout) => {
+                        return Some((Err(Fault::Unknown("dropped".to_owned())), seen));
+                    }
+                    Some(refusal) => {
+                        return Some((
+                            Ok(Sighting { version: (seen + 1).to_string(), unschedulable: Some(refusal) }),
+                            seen + 1,
+                        ));
+                    }
+                    None => self.clock.sleep(STEP / 2).await,
+                }
+            }
+        }))
+    }
+
+    async fn backup(&self) -> Result<Backup, Fault> {
+        self.call(Kubernetes, |world| Ok(world.cluster.backup.clone())).await
+    }
+
+    async fn save_backup(&self, backup: &Backup) -> Result<(), Fault> {
+        self.call(Kubernetes, |world| Ok(std::mem::replace(&mut world.cluster.backup, backup.clone()))).await.map(drop)
+    }
+}
+
+impl Ports<'_> {
+    async fn remove_pod(&self, pod: &PodRef, ignores_budget: bool) -> Result<Eviction, Fault> {
+        self.call(Kubernetes, |world| {
+            let Some(pod) =
+                world.cluster.state.pods.iter().find(|it| it.uid == pod.uid && !it.is_terminating()).cloned()
+            else {
+                return Ok(Eviction::Done);
+            };
+            let is_healthy = pod.node.as_ref().is_some_and(|node| !world.cluster.broken.contains(node));
+            if !ignores_budget && is_healthy && world.cluster.disruptions_allowed(&pod.spec) == Some(0) {
+                return Ok(Eviction::BlockedByBudget);
+            }
+            world.referee.judge_eviction(&pod, ignores_budget, &world.cluster, &world.cloud);
+            world.cluster.terminate(&pod.uid, world.cloud.now);
+            if ignores_budget {
+                world.say(Voice::Spotfall, format!("deletes {} past its budget", pod.name));
+            }
+            Ok(Eviction::Done)
+        })
+        .await
+    }
+}
+
+impl World {
+    fn tell_of_marks(&mut self, node: &str, before: &Marks, after: &Marks) {
+        let news = match (before.removal, after.removal) {
+            (Some(_), None) => format!("keeps {node} after all"),
+            (before, Some(after)) if before.is_none_or(|before| before.cause != after.cause) => {
+                format!("{} {node}: {}", if after.cause.is_forced() { "cordons" } else { "taints" }, after.cause)
+            }
+            _ => return,
+        };
+        self.say(Voice::Spotfall, news);
+    }
+}

@@ -1,0 +1,61 @@
+use spotfall_engine::{Claim, Condition, Fault, Signal, Store};
+use spotfall_model::{Memory, Timestamp};
+
+use super::Ports;
+use crate::Safeguard;
+use crate::faults::Service::Table;
+use crate::world::World;
+
+impl Store for Ports<'_> {
+    async fn claim(&self, claim: Claim, owner: &str, until: Timestamp, condition: Condition) -> Result<bool, Fault> {
+        let is_granted = |world: &mut World| {
+            let is_open =
+                claim == Claim::Lease && world.is_broken(Safeguard::Lease) && matches!(condition, Condition::FreeAt(_));
+            world.store.claim(claim, owner, until, if is_open { Condition::Always } else { condition })
+        };
+        self.call(Table, |world| Ok(is_granted(world))).await
+    }
+
+    async fn last_holder(&self, claim: Claim) -> Result<Option<String>, Fault> {
+        self.call(Table, |world| Ok(world.store.claims.get(&claim).map(|(holder, _)| holder.clone()))).await
+    }
+
+    async fn note(&self, key: &str, signal: &Signal, _: Timestamp) -> Result<(), Fault> {
+        self.call(Table, |world| Ok(world.store.signals.insert(key.to_owned(), signal.clone()))).await.map(drop)
+    }
+
+    async fn signals(&self) -> Result<Vec<(String, Signal)>, Fault> {
+        self.call(Table, |world| Ok(world.store.signals.clone().into_iter().collect())).await
+    }
+
+    async fn forget(&self, keys: &[&str]) -> Result<(), Fault> {
+        self.call(Table, |world| Ok(keys.iter().filter_map(|key| world.store.signals.remove(*key)).count()))
+            .await
+            .map(drop)
+    }
+
+    async fn load(&self) -> Result<Memory, Fault> {
+        self.call(Table, |world| {
+            let mut memory = world.store.memory.clone();
+            if world.is_broken(Safeguard::OrdersCountAsSupply) {
+                memory.groups.clear();
+            }
+            Ok(memory)
+        })
+        .await
+    }
+
+    async fn save(&self, owner: &str, memory: &Memory, _: Timestamp) -> Result<(), Fault> {
+        self.call(Table, |world| {
+            if world.store.claims.get(&Claim::Lease).is_none_or(|(holder, _)| holder != owner)
+                && !world.is_broken(Safeguard::Lease)
+            {
+                return Err(Fault::Refused("the lease has passed to another invocation".to_owned()));
+            }
+            world.store.memory.clone_from(memory);
+            world.referee.knows_its_cluster |= self.has_seen_a_node.get();
+            Ok(())
+        })
+        .await
+    }
+}

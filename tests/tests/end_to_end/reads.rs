@@ -1,0 +1,59 @@
+//! Reading little, and never taking a failed read for an empty one.
+
+use serde_json::{Value, json};
+use spotfall_tests::{Rig, Setup};
+
+use crate::{by_hand, ends_with, nothing_went_wrong, spot_and_on_demand, web};
+
+#[tokio::test]
+async fn f32_an_idle_tick_makes_five_calls_and_a_cold_start_describes_no_type_again() {
+    let rig = Rig::start(by_hand(Setup::of(spot_and_on_demand()))).await;
+    let calls = || rig.calls("autoscaling:").len() + rig.calls("ec2:").len();
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    let before = calls();
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    assert_eq!(calls() - before, 5);
+    assert_eq!(rig.log().matches(r#""planned""#).count(), 1);
+
+    rig.kill("ScaleFunction");
+    rig.invoke("ScaleFunction", json!({})).await.unwrap();
+    assert_eq!(rig.log().matches(r#""planned""#).count(), 2);
+    assert_eq!(
+        ["ec2:DescribeInstanceTypes", "ec2:DescribeImages", "pricing:"].map(|action| rig.calls(action).len()),
+        [1; 3]
+    );
+    nothing_went_wrong(&rig);
+}
+
+#[tokio::test]
+async fn f32_other_clusters_groups_cost_no_call() {
+    let theirs =
+        |index| json!({ "name": format!("other-{index}"), "tags": { "spotfall/cluster": format!("c{}", index / 4) } });
+    let groups: Value = (0..396).map(theirs).chain([json!({ "name": "ours" })]).collect();
+    let rig = Rig::start(Setup { runs_pods: false, ..by_hand(Setup::of(groups)) }).await;
+    rig.invoke("ScaleFunction", json!({})).await.unwrap();
+    assert_eq!(
+        ["autoscaling:", "ec2:DescribeLaunchTemplateVersions"].map(|action| rig.calls(action).len()),
+        [2, 1],
+        "one listing for each way of tagging, and our own group's template"
+    );
+}
+
+/// Without the spot group's page, or the fleet's members, on-demand would look like the way to go.
+#[tokio::test]
+async fn f32_a_throttled_read_is_tried_again_and_never_taken_for_an_empty_one() {
+    for (kind, action, later_pages) in
+        [("auto-scaling", "DescribeAutoScalingGroups", true), ("ec2-fleet", "DescribeFleetInstances", false)]
+    {
+        let groups =
+            json!([{ "name": "a" }, { "name": "b" }, { "name": "spot", "kind": kind, "market": "spot", "size": 1 }]);
+        let rig = Rig::start(by_hand(Setup::of(groups))).await;
+        rig.admin.create(&web(6)).await;
+        rig.until_unschedulable(3).await;
+        // The SDK makes four attempts, so one pass fails, and the next is saved by a retry.
+        rig.throttle(action, 5, later_pages);
+        rig.invoke("ScaleFunction", json!({})).await.unwrap();
+        assert_eq!(rig.log().matches("the pass failed, and is tried again").count(), 1);
+        ends_with(&rig, 6, &[(0, 0), (0, 0), (2, 2)]).await;
+    }
+}
