@@ -13,6 +13,14 @@ pub(crate) const NOT_FOUND: u16 = 404;
 pub(crate) const CONFLICT: u16 = 409;
 pub(crate) const TOO_MANY_REQUESTS: u16 = 429;
 
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    /// Gzip, unless the kubeconfig turns it off. Unpacking a large list costs less than receiving it whole.
+    AsConfigured,
+    /// For watches: newer API servers compress those in a way that kube cannot unpack (kube-rs/kube#2079).
+    Plain,
+}
+
 pub(crate) struct ApiError {
     /// `None` if no answer came.
     pub status: Option<u16>,
@@ -78,8 +86,12 @@ impl KubeCluster {
         }
     }
 
-    pub(crate) async fn open(&self, path: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
-        let request = Request::get(path).body(Vec::new()).map_err(|error| ApiError::broken(path, &error))?;
+    pub(crate) async fn open(&self, path: &str, encoding: Encoding) -> Result<impl AsyncBufRead + use<>, ApiError> {
+        let request = match encoding {
+            Encoding::AsConfigured => Request::get(path),
+            Encoding::Plain => Request::get(path).header(header::ACCEPT_ENCODING, "identity"),
+        };
+        let request = request.body(Vec::new()).map_err(|error| ApiError::broken(path, &error))?;
         self.client.request_stream(request).await.map_err(|error| ApiError::of(path, &error))
     }
 }

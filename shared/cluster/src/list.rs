@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncBufReadExt};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::KubeCluster;
-use crate::api::ApiError;
+use crate::api::{ApiError, Encoding};
 
 /// The API server itself gives up on a list after a minute.
 const LIST_TIMEOUT: Duration = Duration::from_secs(65);
@@ -17,16 +18,28 @@ const LARGEST_ITEM: usize = 32 << 20;
 /// Decoding starts over for an item that is cut off, so it waits for a good amount.
 const BATCH: usize = 256 << 10;
 
+/// What became of the item at the start of some bytes: its length, unless no more are wanted.
+pub(crate) type Taken = serde_json::Result<ControlFlow<(), usize>>;
+
+/// Finds the end of the item that `bytes` start with, and hands it over as text.
+pub(crate) fn as_text(bytes: &[u8], take: impl FnOnce(&str) -> ControlFlow<()>) -> Taken {
+    let item = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(bytes))?.get();
+    Ok(take(item).map_continue(|()| item.len()))
+}
+
 impl KubeCluster {
-    pub(crate) async fn list(&self, path: &str, take: impl FnMut(&str) -> ControlFlow<()>) -> Result<(), ApiError> {
-        let listed =
-            async { each_item(self.open(path).await?, take).await.map_err(|error| ApiError::broken(path, &error)) };
+    pub(crate) async fn list(&self, path: &str, take: impl FnMut(&[u8]) -> Taken) -> Result<(), ApiError> {
+        let listed = async {
+            each_item(self.open(path, Encoding::AsConfigured).await?, take)
+                .await
+                .map_err(|error| ApiError::broken(path, &error))
+        };
         tokio::time::timeout(LIST_TIMEOUT, listed).await.map_err(|elapsed| ApiError::broken(path, &elapsed))?
     }
 }
 
 /// A reply that stops short of the end of its items is an error, and never a shorter list.
-async fn each_item(body: impl AsyncBufRead, mut take: impl FnMut(&str) -> ControlFlow<()>) -> io::Result<()> {
+async fn each_item(body: impl AsyncBufRead, mut take: impl FnMut(&[u8]) -> Taken) -> io::Result<()> {
     let mut body = std::pin::pin!(body);
     let (mut buffer, mut is_in_items) = (Vec::new(), false);
     loop {
@@ -54,20 +67,18 @@ async fn each_item(body: impl AsyncBufRead, mut take: impl FnMut(&str) -> Contro
 }
 
 /// Returns the start of an item that is cut off, or `None` once no more are wanted or left.
-fn take_whole_items<'a>(
-    mut rest: &'a [u8],
-    take: &mut impl FnMut(&str) -> ControlFlow<()>,
-) -> io::Result<Option<&'a [u8]>> {
+fn take_whole_items<'a>(mut rest: &'a [u8], take: &mut impl FnMut(&[u8]) -> Taken) -> io::Result<Option<&'a [u8]>> {
     loop {
         rest = rest.trim_ascii_start();
         match rest {
             [b']', ..] | [b'n', b'u', b'l', b'l', ..] => return Ok(None),
             [b'[' | b',', tail @ ..] => rest = tail,
-            _ => match serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>().next() {
-                Some(Ok(item)) if take(item.get()).is_break() => return Ok(None),
-                Some(Ok(item)) => rest = &rest[item.get().len()..],
-                Some(Err(error)) if !error.is_eof() => return Err(error.into()),
-                _ => return Ok(Some(rest)),
+            [] => return Ok(Some(rest)),
+            _ => match take(rest) {
+                Ok(ControlFlow::Continue(length)) => rest = &rest[length..],
+                Ok(ControlFlow::Break(())) => return Ok(None),
+                Err(error) if error.is_eof() => return Ok(Some(rest)),
+                Err(error) => return Err(error.into()),
             },
         }
     }
@@ -90,9 +101,11 @@ mod tests {
 
     fn items(reply: &[u8], chunk: usize) -> io::Result<Vec<Value>> {
         let mut items = Vec::new();
-        block_on(each_item(BufReader::with_capacity(chunk, reply), |item| {
-            items.push(serde_json::from_str(item).unwrap());
-            ControlFlow::Continue(())
+        block_on(each_item(BufReader::with_capacity(chunk, reply), |bytes| {
+            as_text(bytes, |item| {
+                items.push(serde_json::from_str(item).unwrap());
+                ControlFlow::Continue(())
+            })
         }))?;
         Ok(items)
     }

@@ -11,6 +11,7 @@ use spotfall_model::ClusterState;
 
 use crate::KubeCluster;
 use crate::api::escaped;
+use crate::list::as_text;
 
 /// None of these names a `resourceVersion`, so none can be stale. Since Kubernetes 1.31 the API
 /// server still answers such lists from its cache, once that has caught up.
@@ -31,20 +32,31 @@ pub(crate) const UNSCHEDULED_PODS: &str = "/api/v1/pods?fieldSelector=spec.nodeN
 
 pub(crate) async fn everything(cluster: &KubeCluster) -> Result<ClusterState, Fault> {
     let reader = RefCell::new(ClusterReader::default());
-    cluster.each_object(|kind, json| reader.borrow_mut().read(kind, json)).await?;
+    let read_pod = |bytes: &[u8]| reader.borrow_mut().read_leading_pod(bytes);
+    cluster.read_all(read_pod, |kind, json| reader.borrow_mut().read(kind, json)).await?;
     Ok(reader.into_inner().finish())
 }
 
 impl KubeCluster {
     /// Every object that a plan depends on, as JSON.
     pub async fn each_object(&self, take: impl Fn(Kind, &str)) -> Result<(), Fault> {
-        let take = &take;
-        let lists = LISTS.map(|(kind, path)| {
-            self.list(path, move |item| {
+        self.read_all(|_| None, take).await
+    }
+
+    /// A pod that `read_pod` gives no length for goes to `take`, as all other objects do.
+    async fn read_all(
+        &self,
+        read_pod: impl Fn(&[u8]) -> Option<usize>,
+        take: impl Fn(Kind, &str),
+    ) -> Result<(), Fault> {
+        let take_item = &|kind, bytes: &[u8]| match (kind == Kind::Pod).then(|| read_pod(bytes)).flatten() {
+            Some(length) => Ok(ControlFlow::Continue(length)),
+            None => as_text(bytes, |item| {
                 take(kind, item);
                 ControlFlow::Continue(())
-            })
-        });
+            }),
+        };
+        let lists = LISTS.map(|(kind, path)| self.list(path, move |bytes| take_item(kind, bytes)));
         let config_map = async |namespace: &str, name: &str| {
             let path = format!("/api/v1/namespaces/{}/configmaps/{name}", escaped(namespace));
             Ok(self.get_if_present(&path).await?.inspect(|config_map| take(Kind::ConfigMap, &config_map.to_string())))
@@ -63,9 +75,9 @@ impl KubeCluster {
 /// From the cache, however stale: a pod that is missed here is found by the next tick.
 pub(crate) async fn has_unscheduled_pods(cluster: &KubeCluster) -> Result<bool, Fault> {
     let mut found = false;
-    let first = |_: &str| {
+    let first = |_: &[u8]| {
         found = true;
-        ControlFlow::Break(())
+        Ok(ControlFlow::Break(()))
     };
     cluster.list(&format!("{UNSCHEDULED_PODS}&resourceVersion=0"), first).await?;
     Ok(found)
@@ -74,11 +86,11 @@ pub(crate) async fn has_unscheduled_pods(cluster: &KubeCluster) -> Result<bool, 
 /// From the cache, however stale: a node that is missed here is cordoned by the pass that follows.
 pub(crate) async fn node_of(cluster: &KubeCluster, instance: &str) -> Result<Option<String>, Fault> {
     let mut found = None;
-    let matching = |item: &str| {
+    let mut matching = |item: &str| {
         let node = item.contains(instance).then(|| read_node(&serde_json::from_str(item).ok()?).ok()).flatten();
         found = node.filter(|node| node.instance.as_deref() == Some(instance)).map(|node| node.name);
         if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    cluster.list("/api/v1/nodes?resourceVersion=0", matching).await?;
+    cluster.list("/api/v1/nodes?resourceVersion=0", |bytes| as_text(bytes, &mut matching)).await?;
     Ok(found)
 }

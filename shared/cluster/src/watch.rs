@@ -5,7 +5,7 @@ use spotfall_engine::{Fault, Sighting};
 use spotfall_model::Timestamp;
 
 use crate::KubeCluster;
-use crate::api::{ApiError, escaped};
+use crate::api::{ApiError, Encoding, escaped};
 use crate::read::UNSCHEDULED_PODS;
 
 const GONE: u16 = 410;
@@ -67,7 +67,7 @@ pub(crate) async fn unscheduled_pods(
     version: &str,
 ) -> Result<impl Stream<Item = Result<Sighting, Fault>> + use<>, Fault> {
     let path = format!("{UNSCHEDULED_PODS}&watch=true&allowWatchBookmarks=true&resourceVersion={}", escaped(version));
-    let lines = cluster.open(&path).await?.lines();
+    let lines = cluster.open(&path, Encoding::Plain).await?.lines();
     Ok(lines.map(move |line| {
         let event =
             line.and_then(|line| Ok(serde_json::from_str(&line)?)).map_err(|error| ApiError::broken(&path, &error))?;

@@ -15,12 +15,12 @@ const BURSTS: usize = 3;
 /// Unasked, the API server indents its replies to curl, which makes them much larger and slower.
 const POD_LIST: &str = "/api/v1/pods?pretty=false&fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
 
-/// About 4 KB as the API server returns it, managed fields included.
+/// About 4.4 KB as the API server returns it, managed fields included.
 fn padded_pod(index: usize, node: Option<String>) -> Value {
     let (mut spec, app) = (asking("250m", "900Mi"), format!("app-{}", index % 300));
     spec["nodeName"] = json!(node);
     spec["containers"][0]["env"] =
-        (0..24).map(|variable| json!({ "name": format!("SETTING_{variable}"), "value": "x".repeat(36) })).collect();
+        (0..19).map(|variable| json!({ "name": format!("SETTING_{variable}"), "value": "x".repeat(36) })).collect();
     let mut pod = pod(&format!("pod-{index}"), spec);
     pod["metadata"]["labels"] = json!({ "app": app });
     pod["metadata"]["ownerReferences"] =

@@ -60,6 +60,14 @@ impl ClusterReader {
         }
     }
 
+    /// Reads the pod that `bytes` start with, if it is whole and sound, and gives its length. Pods are
+    /// most of what is read, and this saves going through each once more to find its end.
+    pub fn read_leading_pod(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut pods = serde_json::Deserializer::from_slice(bytes).into_iter();
+        self.add_pod(pods.next()?.ok()?);
+        Some(pods.byte_offset())
+    }
+
     pub fn finish(mut self) -> ClusterState {
         self.take_in_config_maps();
         self.storage.equip(&mut self.nodes);
