@@ -59,6 +59,12 @@ pub(crate) fn all() {
     side_by_side("spot fails, seconds", async || fail_over(&six, "true", "fail").await);
     side_by_side("spot fails without LaunchInstances, seconds", async || fail_over(&six, "false", "fail").await);
     side_by_side("spot stays open, seconds", async || fail_over(&two, "false", "stay-open").await);
+    // While a cluster has no node at all, kube-scheduler retries on a timer, and not when a node joins.
+    let system = json!({ "name": "system", "size": 1, "min": 1, "max": 1, "taints": [{ "key": "system", "effect": "NoSchedule" }] });
+    let three = json!([two[0], two[1], system]);
+    side_by_side("spot stays open beside a tainted node, seconds", async || {
+        fail_over(&three, "false", "stay-open").await
+    });
     side_by_side("interruption, pod-seconds down", interruption);
 }
 
