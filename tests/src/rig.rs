@@ -135,6 +135,9 @@ impl Rig {
                     self.calls("dynamodb:PutItem").iter().any(|call| call.role == "WatchRole").then_some(())
                 })
                 .await;
+                // Or it could see the first half of a test's pods, and buy for those alone.
+                let has_read = || self.log().contains("\"planned\"") || !self.bus.lambda.is_busy("ScaleFunction");
+                eventually("the first tick has read the cluster", async || has_read().then_some(())).await;
             }
         }
     }
