@@ -41,6 +41,13 @@ mod tests {
         assert_eq!(serde_json::json!(unpack::<Memory>(&pack(&opened).unwrap()).unwrap()), stored);
     }
 
+    #[test]
+    fn memory_of_format_1_opens_without_the_fields_that_were_added_to_it() {
+        let opened: Memory = serde_json::from_str(include_str!("../fixtures/memory-1-fewer-fields.json")).unwrap();
+        let launched = opened.groups.values().flat_map(|group| group.launched.values());
+        assert_eq!(launched.map(|launched| launched.ours).collect::<Vec<_>>(), [true]);
+    }
+
     /// 5,000 nodes that are all booting, protected, warned and unneeded at once, in 200 groups,
     /// and as many workloads as are ever remembered.
     #[test]

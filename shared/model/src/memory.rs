@@ -117,7 +117,13 @@ pub struct Launched {
     pub pool: Pool,
     pub at: Timestamp,
     /// `LaunchInstances` returned it.
+    #[serde(default = "unmarked_is_ours")]
     pub ours: bool,
+}
+
+/// Memory that lacks the field holds no other instances.
+fn unmarked_is_ours() -> bool {
+    true
 }
 
 /// The watch kept on a group after its target was lowered, in case a launch still lands.
