@@ -138,8 +138,10 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         saved: &mut Saved,
         clock: Clock,
     ) -> Result<(), Fault> {
-        let backup = saved.backup.updated(snapshot, memory);
-        if self.mode == Mode::Active && backup != saved.backup {
+        if self.mode == Mode::Active
+            && let backup = saved.backup.updated(snapshot, memory)
+            && backup != saved.backup
+        {
             lease.cover_a_call().await?;
             match self.cluster.save_backup(&backup).await {
                 // It matters only if the table is lost as well, so scaling goes on without it.

@@ -69,10 +69,7 @@ impl Resize<'_> {
 
     /// The target that would cover every member which is not on its way out, if it is not the target.
     fn covering_target(&self) -> Option<Units> {
-        let is_drained = |member: &Member| {
-            let standing = self.scene.node_of(member).map(|view| view.standing);
-            matches!(standing, Some(Standing::Leaving(removal)) if removal.step == Step::Ending)
-        };
+        let is_drained = |member: &Member| self.scene.removal_of(member).is_some_and(|it| it.step == Step::Ending);
         let lost: BTreeSet<_> = self.scene.newcomers.iter().filter(|it| it.is_doomed).map(|it| &it.member.id).collect();
         let has_failed = |member: &Member| {
             lost.contains(&member.id) || self.memory.booting.get(&member.id).is_some_and(|boot| boot.failed)

@@ -13,8 +13,8 @@ pub(crate) use group::GroupView;
 pub(crate) use node::{Newcomer, NodeView, Standing};
 pub(crate) use orders::order_deadline;
 use spotfall_model::{
-    ClusterState, GroupKind, Instance, Member, MemberState, Memory, Node, NoticeKind, Scope, Settings, SignedDuration,
-    Snapshot, Timestamp, after,
+    ClusterState, GroupKind, Instance, Member, MemberState, Memory, Node, NoticeKind, Removal, Scope, Settings,
+    SignedDuration, Snapshot, Timestamp, after,
 };
 
 use crate::hold_offs::{hold_off, is_forgotten};
@@ -68,6 +68,10 @@ impl<'a> Scene<'a> {
 
     pub(crate) fn node_of(&self, member: &Member) -> Option<&NodeView<'a>> {
         self.node_indices.get(member.id.as_str()).map(|index| &self.nodes[*index])
+    }
+
+    pub(crate) fn removal_of(&self, member: &Member) -> Option<Removal> {
+        if let Standing::Leaving(removal) = self.node_of(member)?.standing { Some(removal) } else { None }
     }
 
     /// Only Auto Scaling has scale-in protection, and only for members that are in service.

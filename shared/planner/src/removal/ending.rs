@@ -6,7 +6,7 @@ use spotfall_model::{Action, Cause, GroupKind, Member, MemberState, Memory, Unit
 
 use super::ledger::Ledger;
 use crate::draft::Draft;
-use crate::observe::{GroupView, Newcomer, NodeView, Scene, Standing};
+use crate::observe::{GroupView, Newcomer, NodeView, Scene};
 
 pub(super) fn plan(scene: &Scene, drained: &[&NodeView], is_halted: bool, memory: &mut Memory, draft: &mut Draft) {
     // A Node with no provider ID could be any member.
@@ -52,8 +52,7 @@ fn in_balance<'m>(scene: &Scene, group: &GroupView, mut waiting: Vec<&'m Member>
         return waiting;
     }
     let can_wait = |member: &Member| {
-        let standing = scene.node_of(member).map(|view| view.standing);
-        matches!(standing, Some(Standing::Leaving(it)) if !it.cause.is_forced() && it.cause != Cause::Unready)
+        scene.removal_of(member).is_some_and(|it| !it.cause.is_forced() && it.cause != Cause::Unready)
     };
     let (mut ledger, mut going) = (Ledger::new(group), Vec::new());
     while let Some(next) = (waiting.iter().position(|member| !can_wait(member)))
