@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
 use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, DeleteRequest, Put, TransactWriteItem, WriteRequest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use spotfall_engine::{Claim, Condition, Fault, Signal, Store};
+use spotfall_engine::{Claim, Condition, Expectation, Fault, Signal, Store};
 use spotfall_model::{MEMORY_FORMAT, Memory, Timestamp};
 
 use crate::Aws;
@@ -18,6 +18,7 @@ use crate::stored::{MOST_PARTS, PART_BYTES, pack, unpack};
 
 const MEMORY: &str = "memory";
 const CACHE: &str = concat!("cache#", env!("CARGO_PKG_VERSION"));
+const EXPECTATION: &str = "expectation";
 const SIGNAL: &str = "signal#";
 const DAY_SECONDS: i64 = 86_400;
 /// The most that `BatchWriteItem` takes.
@@ -169,13 +170,7 @@ impl Store for Table {
     }
 
     async fn note(&self, key: &str, signal: &Signal, now: Timestamp) -> Result<(), Fault> {
-        self.put(self.item(
-            &format!("{SIGNAL}{key}"),
-            now,
-            1,
-            [("signal", string(&serde_json::json!(signal).to_string()))],
-        ))
-        .await
+        self.put(self.item(&format!("{SIGNAL}{key}"), now, 1, [("signal", json(signal))])).await
     }
 
     /// A signal that this build cannot read still asks for a look.
@@ -186,7 +181,7 @@ impl Store for Table {
             .expression_attribute_values(":signal", string(SIGNAL));
         let items: Vec<Item> = paged!(request, "dynamodb:Query")?;
         let read = |item: &Item| {
-            let signal = item.get("signal").and_then(|json| serde_json::from_str(json.as_s().ok()?).ok());
+            let signal = from_json(item, "signal");
             Some((item.get("sk")?.as_s().ok()?.strip_prefix(SIGNAL)?.to_owned(), signal.unwrap_or(Signal::Wake)))
         };
         Ok(items.iter().filter_map(read).collect())
@@ -247,6 +242,14 @@ impl Store for Table {
         let items: Vec<_> = packed.chunks(PART_BYTES).enumerate().map(item).collect();
         past_collisions(async || self.try_save(owner, &items).await).await
     }
+
+    async fn expectation(&self) -> Result<Option<Expectation>, Fault> {
+        Ok(self.get(EXPECTATION).await?.and_then(|item| from_json(&item, EXPECTATION)))
+    }
+
+    async fn save_expectation(&self, expectation: Option<Expectation>, now: Timestamp) -> Result<(), Fault> {
+        self.put(self.item(EXPECTATION, now, 1, [(EXPECTATION, json(&expectation))])).await
+    }
 }
 
 fn part_key(part: usize) -> String {
@@ -276,6 +279,14 @@ fn string(text: &str) -> AttributeValue {
 
 fn number(number: i64) -> AttributeValue {
     AttributeValue::N(number.to_string())
+}
+
+fn json(value: &impl Serialize) -> AttributeValue {
+    string(&serde_json::json!(value).to_string())
+}
+
+fn from_json<T: DeserializeOwned>(item: &Item, field: &str) -> Option<T> {
+    serde_json::from_str(item.get(field)?.as_s().ok()?).ok()
 }
 
 fn incomplete(error: BuildError) -> Fault {

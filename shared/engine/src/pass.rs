@@ -12,8 +12,8 @@ use crate::lease::Lease;
 use crate::metrics::Gauges;
 use crate::observe::observe;
 use crate::{
-    Announcement, Backup, CALL_TIMEOUT, Clock, Cloud, Cluster, Engine, Fault, Invocation, Mode, Report, Signal, Store,
-    log, reports,
+    Announcement, Backup, CALL_TIMEOUT, Clock, Cloud, Cluster, Engine, Expectation, Fault, Invocation, Mode, Report,
+    Signal, Store, log, reports,
 };
 
 /// The lease is not renewed while the planner runs, and must not run out.
@@ -64,8 +64,9 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         };
         let observed = observe(self.cluster_name, self.cluster, self.cloud, listed.map(|it| *it), &stored, &signals);
         let (mut snapshot, backup) = tokio::try_join!(observed, self.cluster.backup())?;
+        let reading_time = clock.now().duration_since(began_reading);
         // A read is as old as its start, so a slow one may lack a write of ours for that much longer.
-        snapshot.cluster.settings.stale_read_timeout += clock.now().duration_since(began_reading);
+        snapshot.cluster.settings.stale_read_timeout += reading_time;
 
         if self.mode == Mode::Active {
             lease.cover_a_call().await?;
@@ -97,8 +98,17 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             memory = memory.observations();
         }
         self.save(lease, &snapshot, &memory, &mut saved, clock).await?;
-        self.store.forget(&keys).await?;
+        let expectation = Expectation::of(&plan, &snapshot.cluster.pods, began_reading, reading_time);
+        tokio::join!(self.store.forget(&keys), self.tell_watch(expectation, clock)).0?;
         Ok(passed)
+    }
+
+    /// In shadow no room is coming. A failure costs only time, which the tick bounds.
+    async fn tell_watch(&self, expectation: Option<Expectation>, clock: Clock) {
+        let expectation = expectation.filter(|_| self.mode == Mode::Active);
+        if let Err(fault) = self.store.save_expectation(expectation, clock.now()).await {
+            tracing::warn!(%fault, "could not tell watch what the plan expects");
+        }
     }
 
     /// While all is quiet, a tick reads only the unscheduled pods and the groups.

@@ -10,7 +10,7 @@ use spotfall_inventory::aws::Account;
 use spotfall_model::{ClusterState, Group, Launch, Marks, Memory, PodRef, SignedDuration, Status, Timestamp, Units};
 use thiserror::Error;
 
-use crate::{Announcement, Backup, LaunchReply, Report, Signal, Subject};
+use crate::{Announcement, Backup, Expectation, LaunchReply, Report, Signal, Subject};
 
 /// No call that changes anything may take longer. The lease must have this much left before one.
 pub const CALL_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
@@ -122,4 +122,13 @@ pub trait Store {
     async fn load(&self) -> Result<Memory, Fault>;
     /// `Refused` unless `owner` is the lease's last holder.
     async fn save(&self, owner: &str, memory: &Memory, now: Timestamp) -> Result<(), Fault>;
+
+    /// These two are optional. Without them, a pod whose room goes to another waits for the tick.
+    async fn expectation(&self) -> Result<Option<Expectation>, Fault> {
+        Ok(None)
+    }
+
+    async fn save_expectation(&self, _: Option<Expectation>, _now: Timestamp) -> Result<(), Fault> {
+        Ok(())
+    }
 }

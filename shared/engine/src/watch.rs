@@ -1,4 +1,5 @@
-//! One invocation of `watch`: wakes `scale` when pods become unschedulable.
+//! One invocation of `watch`: wakes `scale` when pods become unschedulable, and when pods bind
+//! while others that the last plan had room for still wait.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -6,14 +7,11 @@ use std::convert::Infallible;
 
 use futures::TryStreamExt;
 use spotfall_model::{SignedDuration, Timestamp, after};
-use tokio::sync::Notify;
 
+use crate::burst::Burst;
 use crate::reports::hash;
 use crate::{Announcement, Claim, Clock, Cloud, Cluster, Condition, Engine, Fault, Invocation, Store};
 
-/// A burst is over after this much quiet, and is not gathered for longer than `LONGEST_BURST`.
-const QUIET: SignedDuration = SignedDuration::from_secs(1);
-const LONGEST_BURST: SignedDuration = SignedDuration::from_secs(5);
 const RETRY_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 const RELIEF_CHECK: SignedDuration = SignedDuration::from_secs(2);
 /// Time to send a last wake before Lambda's timeout.
@@ -21,97 +19,135 @@ const LAST_WORDS: SignedDuration = SignedDuration::from_secs(5);
 /// Conditions are stamped in whole seconds, by another machine's clock.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
 
-/// Pods that have been seen, and that `scale` has not been woken for.
-struct Burst {
-    clock: Clock,
-    first_and_last: Cell<Option<(Timestamp, Timestamp)>>,
-    begun: Notify,
-}
-
-impl Burst {
-    fn note(&self) {
-        let now = self.clock.now();
-        self.first_and_last.set(Some((self.first_and_last.get().map_or(now, |(first, _)| first), now)));
-        self.begun.notify_one();
-    }
-
-    async fn until_over(&self) {
-        loop {
-            match self.first_and_last.get().map(|(first, last)| after(last, QUIET).min(after(first, LONGEST_BURST))) {
-                Some(end) if end <= self.clock.now() => return,
-                Some(end) => self.clock.sleep_until(end).await,
-                None => self.begun.notified().await,
-            }
-        }
-    }
-}
-
 impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
     /// Watches from now until a later invocation is watching too. What came before is the tick's
     /// own pass's to find. Returns how often it woke `scale`.
     pub async fn watch(&self, invocation: &Invocation) -> Result<u32, Fault> {
-        let clock = invocation.clock;
+        let watcher = Watcher::new(self, invocation.clock);
         let version = self.cluster.pods_version().await?;
         self.store.claim(Claim::Watcher, &invocation.id, invocation.deadline, Condition::Always).await?;
 
-        let (burst, wakes) = (Burst { clock, first_and_last: Cell::new(None), begun: Notify::new() }, Cell::new(0));
         // The timers come first, so that a backlog of events cannot hold a wake up.
         tokio::select! {
             biased;
-            () = clock.sleep_until(after(invocation.deadline, -LAST_WORDS)) => {}
-            () = self.until_relieved(invocation) => {}
-            never = self.wake_after_bursts(&burst, &wakes) => match never {},
-            never = self.follow_pods(version, &burst) => match never {},
+            () = invocation.clock.sleep_until(after(invocation.deadline, -LAST_WORDS)) => {}
+            () = watcher.until_relieved(&invocation.id) => {}
+            never = watcher.wake_after_refusals() => match never {},
+            never = watcher.wake_after_moves() => match never {},
+            never = watcher.follow_pods(version) => match never {},
         }
-        if burst.first_and_last.get().is_some() {
-            self.cloud.announce(&Announcement::wake(self.cluster_name)).await?;
-            wakes.update(|count| count + 1);
+        if watcher.is_owing_a_wake().await {
+            watcher.wake().await?;
         }
-        Ok(wakes.get())
+        Ok(watcher.wakes.get())
+    }
+}
+
+struct Watcher<'a, K, C, S> {
+    engine: &'a Engine<'a, K, C, S>,
+    clock: Clock,
+    began: Timestamp,
+    /// Pods that the scheduler has refused for the first time.
+    refusals: Burst,
+    /// Pods that have come, bound or gone. The watch cannot tell a binding from a deletion.
+    moves: Burst,
+    wakes: Cell<u32>,
+    last_wake: Cell<Timestamp>,
+}
+
+impl<'a, K: Cluster, C: Cloud, S: Store> Watcher<'a, K, C, S> {
+    fn new(engine: &'a Engine<'a, K, C, S>, clock: Clock) -> Self {
+        Self {
+            engine,
+            clock,
+            began: clock.now(),
+            refusals: Burst::new(clock),
+            moves: Burst::new(clock),
+            wakes: Cell::new(0),
+            last_wake: Cell::new(Timestamp::MIN),
+        }
     }
 
-    async fn until_relieved(&self, invocation: &Invocation) {
+    async fn until_relieved(&self, id: &str) {
         loop {
-            invocation.clock.sleep(RELIEF_CHECK).await;
-            if self
-                .store
-                .last_holder(Claim::Watcher)
-                .await
-                .is_ok_and(|holder| holder.is_some_and(|holder| holder != invocation.id))
-            {
+            self.clock.sleep(RELIEF_CHECK).await;
+            let holder = self.engine.store.last_holder(Claim::Watcher).await;
+            if holder.is_ok_and(|holder| holder.is_some_and(|holder| holder != id)) {
                 return;
             }
         }
     }
 
-    async fn wake_after_bursts(&self, burst: &Burst, wakes: &Cell<u32>) -> Infallible {
+    async fn wake_after_refusals(&self) -> Infallible {
         loop {
-            burst.until_over().await;
-            let gathered = burst.first_and_last.get();
-            match self.cloud.announce(&Announcement::wake(self.cluster_name)).await {
-                Ok(()) => {
-                    wakes.update(|count| count + 1);
-                    // Pods that came during the call begin the next burst.
-                    burst.first_and_last.update(|now| now.filter(|_| now != gathered).map(|(_, last)| (last, last)));
-                }
-                Err(fault) => {
-                    tracing::warn!(%fault, "could not wake scale");
-                    burst.clock.sleep(RETRY_PAUSE).await;
-                }
+            let last = self.refusals.until_over().await;
+            match self.wake().await {
+                Ok(()) => self.refusals.settle_up_to(last),
+                Err(fault) => self.pause_after(&fault).await,
             }
         }
     }
 
+    async fn wake_after_moves(&self) -> Infallible {
+        loop {
+            let last = self.moves.until_over().await;
+            let settled = match self.review_at(last).await {
+                Ok(Some(due)) if self.clock.now() < due => {
+                    self.clock.sleep_until(due).await;
+                    continue;
+                }
+                Ok(Some(_)) => self.wake().await,
+                other => other.map(drop),
+            };
+            match settled {
+                Ok(()) => self.moves.settle_up_to(last),
+                Err(fault) => self.pause_after(&fault).await,
+            }
+        }
+    }
+
+    /// When to wake `scale` because pods moved, if at all. A wake that is coming for refusals serves for both.
+    async fn review_at(&self, moved: Timestamp) -> Result<Option<Timestamp>, Fault> {
+        let expectation = self.engine.store.expectation().await?;
+        let due = || expectation?.review_at(moved, self.last_wake.get()).filter(|_| self.refusals.last().is_none());
+        let has_waiting_pods = due().is_some() && self.engine.cluster.has_unscheduled_pods().await?;
+        Ok(due().filter(|_| has_waiting_pods))
+    }
+
+    /// The next watcher has not seen what came before it.
+    async fn is_owing_a_wake(&self) -> bool {
+        match (self.refusals.last(), self.moves.last()) {
+            (Some(_), _) => true,
+            (None, Some(moved)) => self.review_at(moved).await.is_ok_and(|due| due.is_some()),
+            (None, None) => false,
+        }
+    }
+
+    async fn wake(&self) -> Result<(), Fault> {
+        let sent = self.clock.now();
+        self.engine.cloud.announce(&Announcement::wake(self.engine.cluster_name)).await?;
+        self.wakes.update(|count| count + 1);
+        self.last_wake.set(sent);
+        Ok(())
+    }
+
+    async fn pause_after(&self, fault: &Fault) {
+        tracing::warn!(%fault, "could not wake scale");
+        self.clock.sleep(RETRY_PAUSE).await;
+    }
+
     /// The scheduler keeps rewording its refusal of a pod. Only the first, and only a recent one, is news.
-    async fn follow_pods(&self, mut version: String, burst: &Burst) -> Infallible {
-        let (horizon, mut seen) = (after(burst.clock.now(), -CLOCK_SLACK), BTreeSet::new());
+    async fn follow_pods(&self, mut version: String) -> Infallible {
+        let (cluster, horizon, mut seen) = (self.engine.cluster, after(self.began, -CLOCK_SLACK), BTreeSet::new());
         loop {
             let watched = async {
                 let from = version.clone();
-                let mut sightings = std::pin::pin!(self.cluster.watch(&from).await?);
+                let mut sightings = std::pin::pin!(cluster.watch(&from).await?);
                 while let Some(sighting) = sightings.try_next().await? {
-                    if sighting.unschedulable.is_some_and(|(uid, since)| since >= horizon && seen.insert(hash(&uid))) {
-                        burst.note();
+                    match sighting.unschedulable {
+                        Some((uid, since)) if since >= horizon && seen.insert(hash(&uid)) => self.refusals.note(),
+                        Some(_) => {}
+                        None => self.moves.note(),
                     }
                     version = sighting.version;
                     tokio::task::yield_now().await;
@@ -122,15 +158,15 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 // The history has moved on without us, and may have held anything.
                 Err(Fault::Refused(reason)) => {
                     tracing::info!(reason, "the watch starts afresh");
-                    if let Some(fresh) = self.cluster.pods_version().await.ok().filter(|fresh| *fresh != version) {
+                    if let Some(fresh) = cluster.pods_version().await.ok().filter(|fresh| *fresh != version) {
                         version = fresh;
-                        burst.note();
+                        self.refusals.note();
                     }
                 }
                 Err(fault) => tracing::warn!(%fault, "the watch was dropped"),
                 Ok(()) => {}
             }
-            burst.clock.sleep(RETRY_PAUSE).await;
+            self.clock.sleep(RETRY_PAUSE).await;
         }
     }
 }

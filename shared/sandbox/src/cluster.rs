@@ -27,8 +27,8 @@ pub(crate) struct ClusterModel {
     pub workloads: Vec<(Workload, Arc<PodSpec>)>,
     /// Nodes whose kubelets have stopped.
     pub broken: Vec<String>,
-    /// Each pod that became unschedulable, in order.
-    pub refusals: Vec<(String, Timestamp)>,
+    /// What a watch of unscheduled pods is sent, in order: a pod's refusal, or `None` for a binding.
+    pub sightings: Vec<Option<(String, Timestamp)>>,
     pub backup: Backup,
     /// The scheduler's choices. They bind a step later, whatever has happened to the node since.
     bindings: Vec<(String, String)>,
@@ -51,7 +51,7 @@ impl ClusterModel {
             state,
             workloads,
             broken: Vec::new(),
-            refusals: Vec::new(),
+            sightings: Vec::new(),
             backup: Backup::default(),
             bindings: Vec::new(),
             has_changed: true,
@@ -129,6 +129,7 @@ impl ClusterModel {
                 .filter(|_| self.state.nodes.iter().any(|it| it.name == node))
             {
                 (pod.node, pod.unschedulable) = (Some(node), None);
+                self.sightings.push(None);
             }
             self.has_changed = true;
         }
@@ -258,7 +259,7 @@ impl ClusterModel {
         for pod in refused {
             let pod = &mut self.state.pods[pod];
             if pod.unschedulable.replace("no node is available".into()).is_none() {
-                self.refusals.push((pod.uid.clone(), now));
+                self.sightings.push(Some((pod.uid.clone(), now)));
             }
         }
     }

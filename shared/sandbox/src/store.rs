@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use spotfall_engine::{Claim, Condition, Signal};
+use spotfall_engine::{Claim, Condition, Expectation, Signal};
 use spotfall_model::{Memory, Timestamp};
 
 /// The table.
@@ -9,6 +9,7 @@ pub(crate) struct StoreModel {
     pub claims: BTreeMap<Claim, (String, Timestamp)>,
     pub signals: BTreeMap<String, Signal>,
     pub memory: Memory,
+    pub expectation: Option<Expectation>,
 }
 
 impl StoreModel {

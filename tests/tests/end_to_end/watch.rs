@@ -1,13 +1,17 @@
 //! One `watch` invocation, with no tick to make up for it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use spotfall_tests::objects::{asking, pod};
 use spotfall_tests::{Rig, Setup, eventually};
 
-use crate::{by_hand, ends_with, web};
+use crate::{by_hand, ends_with, nothing_went_wrong, web};
 
 async fn watching() -> Rig {
-    let rig = Rig::start(by_hand(Setup::of(json!([{ "name": "nodes" }])))).await;
+    watching_group(json!({ "name": "nodes" })).await
+}
+
+async fn watching_group(group: Value) -> Rig {
+    let rig = Rig::start(by_hand(Setup::of(json!([group])))).await;
     rig.send("WatchFunction", &Rig::tick());
     eventually("watch is watching", async || rig.calls("dynamodb:PutItem").pop()).await;
     rig
@@ -38,4 +42,22 @@ async fn a_watch_that_is_dropped_and_has_expired_starts_afresh() {
     rig.admin.create(&web(3)).await;
     rig.until_running(3).await;
     assert_eq!(rig.groups(), [(1, 1)]);
+}
+
+/// The node keeps its startup taint, so the pod that tolerates it is sure to get there first.
+#[tokio::test]
+async fn a_pod_whose_room_is_taken_by_one_that_was_never_refused_gets_another_node() {
+    let taint = json!({ "key": "node.cilium.io/agent-not-ready", "effect": "NoSchedule" });
+    let rig = watching_group(json!({ "name": "nodes", "taints": [taint] })).await;
+    rig.admin.create(&pod("older", asking("3", "1Gi"))).await;
+    eventually("the node has joined", async || rig.admin.list("/api/v1/nodes").await.pop()).await;
+    rig.until_at_rest().await;
+    assert_eq!(rig.groups(), [(1, 1)]);
+
+    let mut tolerant = asking("3", "1Gi");
+    tolerant["tolerations"] = json!([{ "operator": "Exists" }]);
+    rig.admin.create(&pod("newer", tolerant)).await;
+    rig.until_running(1).await;
+    rig.until_groups(&[(2, 2)]).await;
+    nothing_went_wrong(&rig);
 }

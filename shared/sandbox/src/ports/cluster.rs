@@ -81,7 +81,7 @@ impl Cluster for Ports<'_> {
     }
 
     async fn pods_version(&self) -> Result<String, Fault> {
-        self.call(Kubernetes, |world| Ok(world.cluster.refusals.len().to_string())).await
+        self.call(Kubernetes, |world| Ok(world.cluster.sightings.len().to_string())).await
     }
 
     async fn watch(&self, version: &str) -> Result<impl Stream<Item = Result<Sighting, Fault>>, Fault> {
@@ -90,16 +90,13 @@ impl Cluster for Ports<'_> {
             .await?;
         Ok(stream::unfold(seen, async |seen| {
             loop {
-                let next = self.world.borrow().cluster.refusals.get(seen).cloned();
+                let next = self.world.borrow().cluster.sightings.get(seen).cloned();
                 match next {
                     Some(_) if self.world.borrow_mut().strikes(|faults| faults.timeout) => {
                         return Some((Err(Fault::Unknown("dropped".to_owned())), seen));
                     }
-                    Some(refusal) => {
-                        return Some((
-                            Ok(Sighting { version: (seen + 1).to_string(), unschedulable: Some(refusal) }),
-                            seen + 1,
-                        ));
+                    Some(unschedulable) => {
+                        return Some((Ok(Sighting { version: (seen + 1).to_string(), unschedulable }), seen + 1));
                     }
                     None => self.clock.sleep(STEP / 2).await,
                 }

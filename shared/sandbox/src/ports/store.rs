@@ -1,4 +1,4 @@
-use spotfall_engine::{Claim, Condition, Fault, Signal, Store};
+use spotfall_engine::{Claim, Condition, Expectation, Fault, Signal, Store};
 use spotfall_model::{Memory, Timestamp};
 
 use super::Ports;
@@ -57,5 +57,13 @@ impl Store for Ports<'_> {
             Ok(())
         })
         .await
+    }
+
+    async fn expectation(&self) -> Result<Option<Expectation>, Fault> {
+        self.call(Table, |world| Ok(world.store.expectation)).await
+    }
+
+    async fn save_expectation(&self, expectation: Option<Expectation>, _: Timestamp) -> Result<(), Fault> {
+        self.call(Table, |world| Ok(std::mem::replace(&mut world.store.expectation, expectation))).await.map(drop)
     }
 }
