@@ -107,11 +107,8 @@ impl Search<'_> {
     /// The pods shuffled, the same way every time. Controllers create pods in turn, so in a real
     /// queue a small workload is over early, and so it is in every other rehearsal.
     fn order(&self, rehearsal: u64) -> Vec<usize> {
-        let mut state = rehearsal;
-        let mut noise = || {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            state >> 44
-        };
+        let mut random = fastrand::Rng::with_seed(rehearsal);
+        let mut noise = || u64::from(random.u32(..));
         let mut pods: Vec<_> = self
             .largest_first()
             .map(|shape| (noise() * if rehearsal % 4 < 2 { self.shapes[shape].count as u64 } else { 1 }, shape))

@@ -210,6 +210,10 @@ impl CloudModel {
             && let Some(victim) = self.victim(group)
         {
             self.end(victim, End::Shed(self.groups[group].lowered_by));
+            // A surplus that arises after this one has gone has a delay of its own.
+            if self.live_units(group) <= self.groups[group].target + tolerated {
+                self.groups[group].surplus_since = None;
+            }
         }
     }
 
