@@ -23,6 +23,12 @@ impl Clock {
         self.sleep(time.duration_since(self.now())).await;
     }
 
+    /// Gives up on the work at `time`, and does not begin it after.
+    pub(crate) async fn before<T>(&self, time: Timestamp, work: impl Future<Output = T>) -> Option<T> {
+        let left = time.duration_since(self.now()).try_into().ok()?;
+        tokio::time::timeout(left, work).await.ok()
+    }
+
     pub async fn sleep(&self, wait: SignedDuration) {
         tokio::time::sleep(wait.try_into().unwrap_or_default()).await;
     }

@@ -1,11 +1,11 @@
 //! One invocation of `scale` or `interrupt`: from its event to the last pass that it follows up with.
 
-use futures::{StreamExt, stream};
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 use serde_json::Value;
 use spotfall_model::{Cause, Marks, Notice, Removal, SignedDuration, Timestamp, after};
 
-use crate::apply::CONCURRENCY;
 use crate::lease::Lease;
+use crate::news::News;
 use crate::pass::Passed;
 use crate::{
     Announcement, Claim, Clock, Cloud, Cluster, Condition, Engine, Error, Fault, Mode, Signal, Store, Summary, event,
@@ -53,7 +53,9 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             Some(key) if is_warning => self.wait_for_lease(key, invocation).await?,
             Some(_) => self.take_lease(invocation).await?,
         };
-        Ok(self.lead(lease, invocation).await?)
+        let (outbox, news) = unbounded();
+        let (summary, ()) = tokio::join!(biased; self.lead(lease, outbox, invocation), self.deliver(news, invocation));
+        Ok(summary?)
     }
 
     /// `None` if it cannot be told. The signal is then left for a pass, which knows.
@@ -107,7 +109,12 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         }
     }
 
-    async fn lead<'a>(&'a self, mut next: Option<Lease<'a, S>>, invocation: &'a Invocation) -> Result<Summary, Fault> {
+    async fn lead<'a>(
+        &'a self,
+        mut next: Option<Lease<'a, S>>,
+        outbox: UnboundedSender<News>,
+        invocation: &'a Invocation,
+    ) -> Result<Summary, Fault> {
         let (mut summary, mut futile, mut number, clock) = (Summary::default(), 0, 0, invocation.clock);
         while let Some(lease) = next {
             let passed = tokio::select! {
@@ -127,19 +134,17 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 other => other?,
             };
             summary.actions += passed.actions;
-            summary.fail_overs += passed.announcements.len();
+            summary.fail_overs += passed.news.announcements.len();
             summary.gauges = passed.gauges.or(summary.gauges);
             futile = if passed.is_futile { futile + 1 } else { 0 };
-            self.publish(&passed).await;
+            // This cannot fail: the other end stays open until this one closes.
+            _ = outbox.unbounded_send(passed.news);
 
-            // Read after the release: whoever found the lease taken has left a signal by now.
-            let has_signals = !passed.is_futile && !self.store.signals().await.is_ok_and(|signals| signals.is_empty());
             let pause = if passed.is_futile { RETRY_PAUSE } else { SignedDuration::ZERO };
-            let due = if has_signals {
-                Some(clock.now())
-            } else {
-                passed.look_again.map(|due| due.max(after(clock.now(), pause)))
-            };
+            let planned = passed.look_again.map(|due| due.max(after(clock.now(), pause)));
+            // Read after the release: whoever found the lease taken has left a signal by now.
+            let has_signals = !passed.is_futile && self.has_signals_before(planned, invocation).await;
+            let due = if has_signals { Some(clock.now()) } else { planned };
             next = match due.filter(|due| *due <= after(clock.now(), HORIZON) && futile < FUTILE_PASSES) {
                 Some(due) => self.follow(due, invocation).await?,
                 None => None,
@@ -148,21 +153,10 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         Ok(summary)
     }
 
-    /// News that cannot be delivered is logged, and stops nothing.
-    async fn publish(&self, passed: &Passed) {
-        let reports = stream::iter(&passed.reports).map(|report| self.cluster.report(report)).buffered(CONCURRENCY);
-        let announcements = stream::iter(&passed.announcements).then(|announcement| self.cloud.announce(announcement));
-        let status = stream::iter(&passed.status).then(|status| self.cluster.publish_status(status));
-        let faults: Vec<_> = announcements
-            .chain(status)
-            .chain(reports)
-            .filter_map(async |result| result.err())
-            .take(CONCURRENCY)
-            .collect()
-            .await;
-        if let Some(fault) = faults.first() {
-            tracing::warn!(%fault, "could not send every event");
-        }
+    /// The planned pass reads the signals too, so it does not wait for the answer.
+    async fn has_signals_before(&self, planned: Option<Timestamp>, invocation: &Invocation) -> bool {
+        let signals = invocation.clock.before(planned.unwrap_or(invocation.deadline), self.store.signals()).await;
+        signals.is_some_and(|signals| !signals.is_ok_and(|signals| signals.is_empty()))
     }
 
     /// Waits without the lease, and takes it back unless another invocation has had it meanwhile.
@@ -172,7 +166,9 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         let wake_at = due.min(last_start);
         while after(clock.now(), FOLLOWER_CHECK) < wake_at {
             clock.sleep(FOLLOWER_CHECK).await;
-            if self.store.last_holder(Claim::Lease).await.is_ok_and(|holder| holder.as_ref() != Some(&invocation.id)) {
+            if let Some(Ok(holder)) = clock.before(wake_at, self.store.last_holder(Claim::Lease)).await
+                && holder.as_ref() != Some(&invocation.id)
+            {
                 return Ok(None);
             }
         }

@@ -14,6 +14,7 @@ mod invocation;
 mod lease;
 mod log;
 mod metrics;
+mod news;
 mod observe;
 mod pass;
 mod ports;

@@ -10,15 +10,18 @@ use spotfall_planner::record::Recorder;
 use crate::apply::Applier;
 use crate::lease::Lease;
 use crate::metrics::Gauges;
+use crate::news::News;
 use crate::observe::observe;
 use crate::{
-    Announcement, Backup, CALL_TIMEOUT, Clock, Cloud, Cluster, Engine, Expectation, Fault, Invocation, Mode, Report,
-    Signal, Store, log, reports,
+    Announcement, Backup, CALL_TIMEOUT, Clock, Cloud, Cluster, Engine, Expectation, Fault, Invocation, Mode, Signal,
+    Store, log, reports,
 };
 
 /// The lease is not renewed while the planner runs, and must not run out.
 const PLANNING_TIME: SignedDuration = SignedDuration::from_secs(8);
 const LEAST_PLANNING_TIME: SignedDuration = SignedDuration::from_secs(1);
+/// The next pass may be urgent, and what `watch` is told is not.
+const TELLING_TIME: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Passed {
@@ -28,10 +31,8 @@ pub(crate) struct Passed {
     pub look_again: Option<Timestamp>,
     /// `None` if the cluster was not read.
     pub gauges: Option<Gauges>,
-    /// These three go out once the lease is free.
-    pub reports: Vec<Report>,
-    pub announcements: Vec<Announcement>,
-    pub status: Option<Status>,
+    /// It goes out once the lease is free.
+    pub news: News,
 }
 
 /// What the table and the cluster hold, so that only a change is written.
@@ -88,10 +89,12 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 actions: results.iter().filter(|result| result.is_done()).count(),
                 is_futile: !results.is_empty() && results.iter().all(|result| result.has_failed()),
                 look_again: plan.look_again,
-                reports: reports::of(&plan, &results, &mut memory, clock.now()),
-                announcements: Announcement::fail_overs(self.cluster_name, &plan, &results),
-                status: (number == 0 || plan.actions.is_empty() && memory != saved.memory)
-                    .then(|| Status::new(&snapshot, &memory, clock.now())),
+                news: News {
+                    reports: reports::of(&plan, &results, &mut memory, clock.now()),
+                    announcements: Announcement::fail_overs(self.cluster_name, &plan, &results),
+                    status: (number == 0 || plan.actions.is_empty() && memory != saved.memory)
+                        .then(|| Status::new(&snapshot, &memory, clock.now())),
+                },
                 ..passed
             };
         } else {
@@ -106,8 +109,11 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
     /// In shadow no room is coming. A failure costs only time, which the tick bounds.
     async fn tell_watch(&self, expectation: Option<Expectation>, clock: Clock) {
         let expectation = expectation.filter(|_| self.mode == Mode::Active);
-        if let Err(fault) = self.store.save_expectation(expectation, clock.now()).await {
-            tracing::warn!(%fault, "could not tell watch what the plan expects");
+        let saving = self.store.save_expectation(expectation, clock.now());
+        match clock.before(after(clock.now(), TELLING_TIME), saving).await {
+            Some(Ok(())) => {}
+            Some(Err(fault)) => tracing::warn!(%fault, "could not tell watch what the plan expects"),
+            None => tracing::warn!("the table was too slow to tell watch what the plan expects"),
         }
     }
 

@@ -242,6 +242,7 @@ regressions! {
     a_pass_that_has_outlasted_its_lease_does_not_undo_a_persons_change: 13676;
     a_group_that_cannot_be_read_is_not_unbalanced: 14632 17055;
     a_target_that_has_just_covered_its_members_sheds_none: 15004 15218;
+    a_call_that_the_follower_can_do_without_does_not_hold_up_an_adoption: 3474;
 }
 
 #[test]
