@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use spotfall_model::{Group, Guard, Memory, Snapshot, Timestamp};
+use spotfall_model::{Group, GroupMemory, Guard, Launched, Memory, Snapshot, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Backup {
     /// By group: instances whose scale-in protection is ours. Some have no Node to mark.
     protected: BTreeMap<String, BTreeSet<String>>,
+    /// By group and instance: our launches that a read may not show yet, or that are still to be adopted.
+    launched: BTreeMap<String, BTreeMap<String, Launched>>,
     /// Groups of which a member has joined this very cluster. The table could not say that: it stays
     /// the same when a kubeconfig is pointed at another cluster, where every member looks like a stray.
     joined: BTreeSet<String>,
@@ -21,6 +23,9 @@ impl Backup {
             for (group, protected) in &self.protected {
                 memory.groups.entry(group.clone()).or_default().guard =
                     Some(Guard { quiet_since: now, protected: protected.clone() });
+            }
+            for (group, launched) in &self.launched {
+                memory.groups.entry(group.clone()).or_default().launched.clone_from(launched);
             }
         }
         if snapshot.groups.iter().any(|group| self.joined.contains(&group.name)) {
@@ -35,7 +40,13 @@ impl Backup {
             self.joined.contains(&group.name) || group.members.iter().any(|member| nodes.contains(&member.id))
         };
         let guards = memory.groups.iter().filter_map(|(name, group)| Some((name, group.guard.as_ref()?)));
+        let our_launches = |(name, group): (&String, &GroupMemory)| {
+            let mut launched = group.launched.clone();
+            launched.retain(|_, launched| launched.ours);
+            (!launched.is_empty()).then(|| (name.clone(), launched))
+        };
         Self {
+            launched: memory.groups.iter().filter_map(our_launches).collect(),
             protected: guards
                 .filter(|(_, guard)| !guard.protected.is_empty())
                 .map(|(name, guard)| (name.clone(), guard.protected.clone()))

@@ -166,8 +166,8 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         let wake_at = due.min(last_start);
         while after(clock.now(), FOLLOWER_CHECK) < wake_at {
             clock.sleep(FOLLOWER_CHECK).await;
-            if let Some(Ok(holder)) = clock.before(wake_at, self.store.last_holder(Claim::Lease)).await
-                && holder.as_ref() != Some(&invocation.id)
+            if let Some(Ok(Some(holder))) = clock.before(wake_at, self.store.last_holder(Claim::Lease)).await
+                && holder != invocation.id
             {
                 return Ok(None);
             }
@@ -177,7 +177,7 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
             self.cloud.announce(&Announcement::wake(self.cluster_name)).await?;
             return Ok(None);
         }
-        let resume = || Lease::take(self.store, &invocation.id, clock, Condition::StillOurs);
+        let resume = || Lease::resume(self.store, &invocation.id, clock);
         for _ in 1..FUTILE_PASSES {
             match resume().await {
                 Err(Fault::Busy(_) | Fault::Unknown(_)) => clock.sleep(RETRY_PAUSE).await,

@@ -34,6 +34,16 @@ impl<'a, S: Store> Lease<'a, S> {
         }))
     }
 
+    /// Takes it back unless another has had it meanwhile. If the table has been lost, nobody has.
+    pub(crate) async fn resume(store: &'a S, owner: &'a str, clock: Clock) -> Result<Option<Self>, Fault> {
+        match Self::take(store, owner, clock, Condition::StillOurs).await? {
+            None if store.last_holder(Claim::Lease).await?.is_none() => {
+                Self::take(store, owner, clock, Condition::FreeAt(clock.now())).await
+            }
+            settled => Ok(settled),
+        }
+    }
+
     /// AWS has no compare-and-set, so a call may start only if the lease is sure to outlast it.
     pub(crate) async fn cover_a_call(&self) -> Result<(), Fault> {
         let is_covered = || after(self.clock.now(), CALL_TIMEOUT + SKEW) <= self.until.get();

@@ -100,10 +100,19 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
         } else {
             memory = memory.observations();
         }
-        self.save(lease, &snapshot, &memory, &mut saved, clock).await?;
         let expectation = Expectation::of(&plan, &snapshot.cluster.pods, began_reading, reading_time);
-        tokio::join!(self.store.forget(&keys), self.tell_watch(expectation, clock)).0?;
-        Ok(passed)
+        let closed = async {
+            self.save(lease, &snapshot, &memory, &mut saved, clock).await?;
+            tokio::join!(self.store.forget(&keys), self.tell_watch(expectation, clock)).0
+        };
+        match closed.await {
+            // What it did is still news, and is followed up as by any pass that got somewhere.
+            Err(fault @ (Fault::Busy(_) | Fault::Unknown(_))) if passed.actions > 0 => {
+                tracing::warn!(%fault, "the pass could not note what it did");
+                Ok(Passed { look_again: Some(clock.now()), ..passed })
+            }
+            closed => closed.map(|()| passed),
+        }
     }
 
     /// In shadow no room is coming. A failure costs only time, which the tick bounds.

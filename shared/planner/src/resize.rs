@@ -84,7 +84,8 @@ impl Resize<'_> {
 
     /// A surplus is ours to adopt only just after we lowered the target or launched past it.
     fn adopt(&mut self) {
-        if self.memory.guard.is_none() && self.group.members.iter().any(|it| self.is_marked(it) == Some(true)) {
+        let has_marks = || self.group.members.iter().any(|it| self.is_marked(it) == Some(true));
+        if self.memory.guard.is_none() && (has_marks() || self.may_have_decremented_too_far()) {
             self.memory.guard = Some(Guard { quiet_since: self.scene.now, ..Guard::default() });
         }
         let Some(to) = self.covering_target() else { return };
@@ -98,6 +99,13 @@ impl Resize<'_> {
         if (is_ours || is_uncovered) && group.shows_our_writes {
             self.draft.push(Action::Adopt { group: self.group.name.clone(), from: self.group.target, to });
         }
+    }
+
+    /// A decrement is relative, so it can land on a target that someone has just lowered.
+    fn may_have_decremented_too_far(&self) -> bool {
+        self.group.kind == GroupKind::AutoScaling
+            && !self.memory.ended.is_empty()
+            && self.memory.write.is_some_and(|write| self.group.target < write.to)
     }
 
     /// Takes back orders that have lapsed, and our own once no pod is waiting for them.

@@ -243,6 +243,10 @@ regressions! {
     a_group_that_cannot_be_read_is_not_unbalanced: 14632 17055;
     a_target_that_has_just_covered_its_members_sheds_none: 15004 15218;
     a_call_that_the_follower_can_do_without_does_not_hold_up_an_adoption: 3474;
+    a_pass_that_acts_and_then_fails_does_not_count_toward_giving_up: 4184;
+    a_launch_is_adopted_after_the_table_has_gone: 10609;
+    a_drained_node_does_not_wait_long_for_its_zone: 11446;
+    a_decrement_that_lands_on_a_persons_change_sheds_nothing: 18785;
 }
 
 #[test]

@@ -7,6 +7,7 @@ use spotfall_model::{
 };
 
 use super::blockers::{Budgets, check_consent};
+use super::ledger::{Ledger, keeps_balance};
 use crate::draft::Draft;
 use crate::hold_offs::grown;
 use crate::observe::{NodeView, OVERDUE, Scene, Standing};
@@ -96,7 +97,10 @@ impl<'a> Drain<'_, 'a> {
             Step::Preparing => self.prepare(view, removal, stragglers)?,
             _ if is_occupied => self.evict(view, removal, stragglers),
             Step::Draining => self.finish_drain(view, removal),
-            Step::Ending => return Ok(self.may_end(view, removal)),
+            Step::Ending => {
+                self.check_balance(view, removal).map_err(Undo::Kept)?;
+                return Ok(self.may_end(view, removal));
+            }
         }
         Ok(false)
     }
@@ -168,6 +172,18 @@ impl<'a> Drain<'_, 'a> {
             after(scene.now, scene.settings.detach_timeout)
         };
         self.draft.record_removal(view.node, Removal { step: Step::Ending, since: scene.now, deadline, ..removal });
+    }
+
+    /// A drained node waits for its zone to be able to spare it, but not past its deadline.
+    fn check_balance(&self, view: &NodeView, removal: Removal) -> Result<(), Kept> {
+        match view.home {
+            Some((group, member))
+                if member.is_live() && keeps_balance(removal.cause) && self.scene.now > removal.deadline =>
+            {
+                Ledger::new(&self.scene.groups[group]).check_balance(member)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Waits a bounded time for daemons to stop, volumes to detach and other controllers to let go.

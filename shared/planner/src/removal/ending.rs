@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use spotfall_model::{Action, Cause, GroupKind, Member, MemberState, Memory, Units};
+use spotfall_model::{Action, GroupKind, Member, MemberState, Memory, Units};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, keeps_balance};
 use crate::draft::Draft;
 use crate::observe::{GroupView, Newcomer, NodeView, Scene};
 
@@ -46,14 +46,12 @@ fn strays<'s, 'a>(scene: &'s Scene<'a>, draft: &mut Draft) -> Vec<&'s Newcomer<'
 }
 
 /// Drains end in another order than they began, and the group changes meanwhile. So a member that
-/// goes by our choice waits until its zone can spare it, or until its removal is overdue and undone.
+/// goes by our choice waits until its zone can spare it, or until its deadline undoes the removal.
 fn in_balance<'m>(scene: &Scene, group: &GroupView, mut waiting: Vec<&'m Member>) -> Vec<&'m Member> {
     if !group.rebalances_zones || waiting.is_empty() {
         return waiting;
     }
-    let can_wait = |member: &Member| {
-        scene.removal_of(member).is_some_and(|it| !it.cause.is_forced() && it.cause != Cause::Unready)
-    };
+    let can_wait = |member: &Member| scene.removal_of(member).is_some_and(|it| keeps_balance(it.cause));
     let (mut ledger, mut going) = (Ledger::new(group), Vec::new());
     while let Some(next) = (waiting.iter().position(|member| !can_wait(member)))
         .or_else(|| waiting.iter().position(|member| ledger.check_balance(member).is_ok()))

@@ -6,6 +6,11 @@ use spotfall_model::{Cause, GroupKind, Kept, Market, Member, Units};
 
 use crate::observe::GroupView;
 
+/// A node that is doomed or broken goes, whatever that does to its group's zones.
+pub(super) fn keeps_balance(cause: Cause) -> bool {
+    !cause.is_forced() && cause != Cause::Unready
+}
+
 pub(super) struct Ledger<'a> {
     group: &'a GroupView,
     size: Units,

@@ -41,8 +41,12 @@ fn a_kubeconfig_that_is_pointed_at_another_cluster_ends_no_instance() {
 
 /// A group with AZRebalance active. Each member is a zone, a weight, and whether it has been drained.
 fn over_two_zones(placed: &[(&str, u32, bool)]) -> Decision {
+    over_two_zones_until(ago(-60), placed)
+}
+
+fn over_two_zones_until(deadline: Timestamp, placed: &[(&str, u32, bool)]) -> Decision {
     let mut changes = members("wide", &vec!["m5.xlarge"; placed.len()]);
-    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
+    let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": deadline }).to_string();
     let mut documents = vec![config_map("spotfall", json!({ "scale-down-empty-time": "0s" }))];
     for (index, (zone, weight, is_drained)) in placed.iter().enumerate() {
         changes["Instances"][index]["AvailabilityZone"] = json!(format!("us-east-1{zone}"));
@@ -62,6 +66,29 @@ fn drained_nodes_end_only_as_far_as_their_zones_stay_in_balance() {
         |placed: &[_]| actions(&over_two_zones(placed)).iter().filter(|action| action.starts_with("terminate")).count();
     assert_eq!(ended(&[("a", 1, true), ("a", 1, true), ("b", 1, false), ("b", 1, false)]), 1);
     assert_eq!(ended(&[("a", 1, true), ("a", 1, true), ("b", 1, true), ("b", 1, false)]), 3);
+}
+
+#[test]
+fn a_drained_node_that_its_zone_cannot_spare_is_kept_at_its_deadline() {
+    let undone = |deadline| {
+        let decision = over_two_zones_until(deadline, &[("a", 1, true), ("b", 1, false), ("b", 1, false)]);
+        actions(&decision).into_iter().find(|action| action.starts_with("keep node-0"))
+    };
+    assert_eq!(undone(ago(-1)), None);
+    assert!(undone(ago(1)).unwrap().contains("would unbalance its group"));
+}
+
+#[test]
+fn a_surplus_is_adopted_if_our_decrement_may_have_landed_on_a_target_that_someone_lowered() {
+    let adoptions = |decremented: bool| {
+        let three_for_none = with(members("nodes", &["m5.xlarge"; 3]), json!({ "DesiredCapacity": 0 }));
+        let ours = json!({ "ended": { "i-9": ago(1) }, "write": { "from": 4, "to": 3, "at": ago(1) } });
+        let memory = json!({ "groups": { "nodes": if decremented { ours } else { json!({}) } } });
+        let decision =
+            decide_with(&[group("nodes", &["m5.xlarge"], three_for_none)], &serde_json::from_value(memory).unwrap());
+        actions(&decision).iter().filter(|action| action.starts_with("raise nodes from 0 to 3")).count()
+    };
+    assert_eq!([true, false].map(adoptions), [1, 0]);
 }
 
 #[test]

@@ -1,4 +1,6 @@
-use crate::{count_of, play};
+use spotfall_sandbox::Faults;
+
+use crate::{count_of, finish, play, scenario};
 
 #[test]
 fn f31_a_removal_is_finished_after_the_table_is_lost() {
@@ -38,4 +40,20 @@ timeline:
   - {at: 8m, wipe-table: {}}",
     );
     assert_eq!((count_of(&history, "terminates"), history.targets()), (2, vec![0]));
+}
+
+/// Reads lag by some seconds, so the table goes before any pass has seen the surplus.
+#[test]
+fn a_launch_that_left_the_target_alone_is_still_adopted_and_not_bought_again() {
+    let mut scenario = scenario(
+        "duration: 3m
+boot-time: 10s
+groups: [{name: nodes}]
+workloads: [{name: web}]
+timeline: [{at: 73s, scale: {workload: web, replicas: 1}}, {at: 76s, wipe-table: {}}]",
+    );
+    scenario.faults =
+        Faults { until: scenario.duration, launch_leaves_target: true, stale_read: 1.0, ..Faults::default() };
+    let history = finish(&scenario);
+    assert_eq!((history.targets(), history.cloud.instances.len(), history.loose_ends.len()), (vec![1], 1, 0));
 }
