@@ -104,6 +104,8 @@ async fn every_metric_that_an_alarm_or_the_dashboard_names_is_sent_and_the_statu
     );
 
     let status = rig.admin.get("/api/v1/namespaces/kube-system/configmaps/spotfall-status").await.unwrap();
-    assert_eq!(serde_json::from_str::<Value>(status["data"]["status"].as_str().unwrap()).unwrap()["spot_nodes"], 1);
-    assert_eq!(status["data"]["backup"], r#"{"joined":["spot"],"protected":{}}"#);
+    let [status, backup] =
+        ["status", "backup"].map(|key| serde_json::from_str::<Value>(status["data"][key].as_str().unwrap()).unwrap());
+    assert_eq!(status["spot_nodes"], 1);
+    assert_eq!([&backup["joined"], &backup["protected"]], [&json!(["spot"]), &json!({})]);
 }
