@@ -112,6 +112,8 @@ pub(crate) async fn cluster() {
             .await
             .unwrap();
         }
+        let status = "/api/v1/namespaces/kube-system/configmaps/spotfall-status";
+        rig.admin.patch(status, json!({ "data": { "backup": null } })).await.unwrap();
         *rig.cloud() = untouched.clone();
         tokio::time::sleep(Duration::from_secs(2)).await;
         curls.push(curl(&rig).await.0);
