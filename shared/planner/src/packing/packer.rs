@@ -36,6 +36,7 @@ impl<'a> Packer<'a> {
                 purses: channels.purses.clone(),
                 footprint,
                 fills_as_scheduler: false,
+                blur: None,
                 slots,
                 roomy: Vec::new(),
                 least_request: Resources::default(),
@@ -74,6 +75,16 @@ impl<'a> Packer<'a> {
         for (index, channel) in self.stock.channels.iter().enumerate() {
             while channel.is_ordered() && channel.is_one_bin_an_instance() && self.add_empty_node(index).is_some() {}
         }
+    }
+
+    pub(super) fn blurred(&self, seed: usize) -> Self {
+        let mut packer = self.clone();
+        packer.stock.blur = Some(fastrand::Rng::with_seed(seed as u64));
+        packer
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.stock.slots.len()
     }
 
     /// The channels through which a new node could be had for this batch now.

@@ -19,8 +19,10 @@ pub(super) struct Stock<'a> {
     pub purses: Vec<Units>,
     /// The cluster with every planned order, if there is a limit to hold it to.
     pub footprint: Option<Footprint>,
-    /// Nodes that are not usable yet are filled by the scheduler's scores, and not first fit.
+    /// Nodes are filled by the scheduler's scores, and not first fit.
     pub fills_as_scheduler: bool,
+    /// Blurs those scores, so that another try finds another packing.
+    pub blur: Option<fastrand::Rng>,
     pub slots: Vec<Slot<'a>>,
     /// The slots that may still hold one of the pods being packed. In a full cluster they are few.
     pub roomy: Vec<usize>,

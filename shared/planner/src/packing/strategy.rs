@@ -1,5 +1,5 @@
 //! First fit is quick, and as good as any for pods of one shape. For a moderate number of unlike
-//! pods, two slower ways are tried as well.
+//! pods, slower ways are tried as well.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,17 @@ use crate::demand::{Batch, Errand};
 
 const MOST_PODS: usize = 400;
 const MOST_SIZES: usize = 8;
+const MOST_RETRIES: usize = 64;
+/// Pods scored against nodes, in all retries. Copying the simulation counts as so many pods more.
+const RETRY_EFFORT: usize = 2_000_000;
+const COPYING_EFFORT: usize = 100;
 
 type Packing<'b, 'a> = (Packer<'a>, Vec<Placement<'b, 'a>>);
 
 pub(crate) fn pack<'b, 'a>(mut start: Packer<'a>, batches: &'b [Batch<'a>]) -> Packing<'b, 'a> {
     let is_mixed = batches.iter().any(|batch| batch.spec.requests != batches[0].spec.requests);
-    if !is_mixed || batches.iter().map(|batch| batch.pods.len()).sum::<usize>() > MOST_PODS {
+    let pods = batches.iter().map(|batch| batch.pods.len()).sum();
+    if !is_mixed || pods > MOST_PODS {
         let placements = start.pack(batches);
         return (start, placements);
     }
@@ -29,14 +34,27 @@ pub(crate) fn pack<'b, 'a>(mut start: Packer<'a>, batches: &'b [Batch<'a>]) -> P
         return tight;
     }
 
-    // What is on its way may hold everything if it is filled as the scheduler will fill it.
+    // What is there or on its way may hold everything if it is filled as the scheduler will fill it.
     start.fill_as_scheduler();
-    let spread = attempt(start.clone());
     let is_no_worse = |packing: &Packing| unplaced(packing) <= unplaced(&tight);
-    if !spread.0.buys() && is_no_worse(&spread) {
-        return spread;
+    let blurred = (0..retries(&tight, pods)).map(|seed| start.blurred(seed));
+    let mut spread = [start.clone()].into_iter().chain(blurred).map(attempt);
+    if let Some(enough) = spread.find(|packing| !packing.0.buys() && is_no_worse(packing)) {
+        return enough;
     }
     with_cheapest_mix(start, &tight).map(attempt).filter(is_no_worse).unwrap_or(tight)
+}
+
+/// A mix is bought nearly full, and its nodes then differ a little from what was expected. One greedy
+/// packing can miss the fit that is still there, and would buy for the same pods again.
+fn retries((tight, placements): &Packing, pods: usize) -> usize {
+    let is_supplied = |placement: &Placement| match placement.berth {
+        Berth::Lot { lot, .. } => tight.channel(lot).is_ordered(),
+        Berth::Nowhere(_) => false,
+        _ => true,
+    };
+    let affordable = RETRY_EFFORT / ((pods + COPYING_EFFORT) * tight.node_count().max(1));
+    if placements.iter().any(is_supplied) { affordable.min(MOST_RETRIES) } else { 0 }
 }
 
 fn unplaced((_, placements): &Packing) -> usize {

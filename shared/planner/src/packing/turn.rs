@@ -7,11 +7,13 @@ use spotfall_simulator::Placer;
 use super::channel::Source;
 use super::choice::{Waiting, choose};
 use super::stock::Stock;
-use super::supply::Slot;
 use super::tiers::{Tier, tiers};
 use super::{Berth, Channel, Placement, mix};
 use crate::demand::{Appetite, Batch, Errand};
 use crate::{Mode, coexistence};
+
+/// In points of the scheduler's score, which has 200.
+const BLUR: f64 = 10.0;
 
 /// One batch's turn at the stock.
 pub(super) struct Turn<'t, 'b, 'a> {
@@ -95,16 +97,18 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
         Err(self.explain())
     }
 
-    /// Usable nodes stay ahead, in their order: the scheduler will have filled them first.
+    /// Usable nodes are scored like the rest, so a mix that held its pods on order holds them once it has joined.
     fn sort_by_score(&mut self, queue: usize) {
-        let score = |index: &usize| match &self.stock.slots[*index] {
-            Slot { berth: Berth::Usable(_), .. } => f64::INFINITY,
-            Slot { host, .. } => mix::score(
-                mix::less(mix::amounts(self.placer.free(*host)), mix::amounts(&self.batch.spec.requests)),
-                mix::amounts(self.placer.room(*host)),
-            ),
+        let needs = mix::amounts(&self.batch.spec.requests);
+        let score = |index: &usize| {
+            let host = self.stock.slots[*index].host;
+            let (free, room) = (mix::amounts(self.placer.free(host)), mix::amounts(self.placer.room(host)));
+            let blur = self.stock.blur.as_mut().map_or(0.0, |random| BLUR * random.f64());
+            (mix::score(mix::less(free, needs), room) + blur, *index)
         };
-        self.queues[queue].make_contiguous().sort_by(|left, right| score(right).total_cmp(&score(left)));
+        let mut scored: Vec<_> = self.queues[queue].iter().map(score).collect();
+        scored.sort_by(|left, right| right.0.total_cmp(&left.0));
+        self.queues[queue] = scored.into_iter().map(|(_, index)| index).collect();
     }
 
     pub(super) fn viable_new(&mut self) -> Vec<usize> {

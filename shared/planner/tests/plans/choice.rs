@@ -80,17 +80,15 @@ fn pending_pods_that_are_not_demand_buy_nothing_and_say_why() {
     }
 }
 
+fn unlike_pods() -> [Value; 5] {
+    [(24, "1500m", "1Gi"), (16, "500m", "9Gi"), (40, "250m", "1Gi"), (6, "3", "4Gi"), (8, "2", "14Gi")].map(
+        |(count, cpu, memory)| pods(&format!("app-{count}"), count, json!({ "cpu": cpu, "memory": memory }), json!({})),
+    )
+}
+
 #[test]
 fn unlike_pods_get_a_mix_that_the_next_pass_finds_enough() {
-    let types = ["c5.xlarge", "m5.xlarge", "m5.4xlarge", "r5.2xlarge"];
-    let shapes = [(24, "1500m", "1Gi"), (16, "500m", "9Gi"), (40, "250m", "1Gi"), (6, "3", "4Gi"), (8, "2", "14Gi")]
-        .into_iter()
-        .enumerate();
-    let demand: Vec<_> = shapes
-        .map(|(index, (count, cpu, memory))| {
-            pods(&format!("app-{index}"), count, json!({ "cpu": cpu, "memory": memory }), json!({}))
-        })
-        .collect();
+    let (types, demand) = (["c5.xlarge", "m5.xlarge", "m5.4xlarge", "r5.2xlarge"], unlike_pods());
     let first = decide(&[&types.map(|name| group(name, &[name], json!({})))[..], &demand].concat());
     assert!(first.plan.pods.iter().all(|pods| matches!(pods.outcome.0, spotfall_model::Outcome::Ordered { .. })));
 
@@ -99,6 +97,23 @@ fn unlike_pods_get_a_mix_that_the_next_pass_finds_enough() {
         &[&types.map(|name| group(name, &[name], json!({ "DesiredCapacity": asked(name) })))[..], &demand].concat(),
     );
     assert_eq!(orders(&second), []);
+}
+
+/// The pods need 98% of these nodes' CPU. First fit finds no way to place them, nor do the scheduler's scores alone.
+#[test]
+fn a_mix_is_still_enough_while_its_nodes_join_and_no_pod_has_bound() {
+    let nodes = [("m5.4xlarge", "15740m", "59785Mi"); 5]
+        .into_iter()
+        .chain([("r5.2xlarge", "7760m", "61721Mi"), ("m5.xlarge", "3770m", "14535Mi")]);
+    let types: Vec<_> = nodes.clone().map(|(name, ..)| name).collect();
+    for joined in 0..=types.len() {
+        let ready = (nodes.clone().take(joined).enumerate())
+            .map(|(index, (_, cpu, memory))| node(index, 1, json!({ "cpu": cpu, "memory": memory }), json!({})));
+        let bought = group("mixed", &types[4..], members("mixed", &types));
+        let spare = group("spare", &["r5.2xlarge"], json!({}));
+        let documents: Vec<_> = ready.chain([bought, spare]).chain(unlike_pods()).collect();
+        assert_eq!(orders(&decide(&documents)), [], "with {joined} joined");
+    }
 }
 
 #[test]
