@@ -3,6 +3,7 @@
 // A benchmark has to read the clock.
 #![allow(clippy::disallowed_methods)]
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -64,6 +65,16 @@ fn workload(index: usize) -> Arc<PodSpec> {
     Arc::new(spec)
 }
 
+fn group(name: String, offering: Offering) -> Group {
+    Group { name, max: Units(1000), offerings: vec![offering], supports_launch_instances: true, ..Group::default() }
+}
+
+fn add_pod(pods: &mut Vec<Pod>, spec: &Arc<PodSpec>, node: Option<String>) {
+    let serial = pods.len();
+    let (name, uid) = (format!("pod-{serial}"), format!("{serial:036}"));
+    pods.push(Pod { name, uid, node, spec: Arc::clone(spec), ..Pod::default() });
+}
+
 fn cluster(nodes: usize, pending: usize, pods_on: impl Fn(usize) -> usize) -> Snapshot {
     let (mut snapshot, workloads): (_, Vec<_>) = (Snapshot::default(), (0..nodes * 300 / 5000).map(workload).collect());
     for index in 0..GROUPS {
@@ -78,26 +89,12 @@ fn cluster(nodes: usize, pending: usize, pods_on: impl Fn(usize) -> usize) -> Sn
             zone,
             ..Offering::default()
         };
-        snapshot.groups.push(Group {
-            name: format!("group-{index}"),
-            max: Units(1000),
-            offerings: vec![offering],
-            supports_launch_instances: true,
-            ..Group::default()
-        });
+        snapshot.groups.push(group(format!("group-{index}"), offering));
     }
-    let mut add_pod = |node: Option<String>| {
-        let (serial, pods) = (snapshot.cluster.pods.len(), &mut snapshot.cluster.pods);
-        pods.push(Pod {
-            name: format!("pod-{serial}"),
-            uid: format!("{serial:036}"),
-            node,
-            spec: Arc::clone(&workloads[serial % workloads.len()]),
-            ..Pod::default()
-        });
-    };
-    (0..nodes).for_each(|node| (0..pods_on(node)).for_each(|_| add_pod(Some(format!("node-{node}")))));
-    (0..pending).for_each(|_| add_pod(None));
+    let running = (0..nodes).flat_map(|node| std::iter::repeat_n(Some(format!("node-{node}")), pods_on(node)));
+    for (node, spec) in running.chain(std::iter::repeat_n(None, pending)).zip(workloads.iter().cycle()) {
+        add_pod(&mut snapshot.cluster.pods, spec, node);
+    }
     for index in 0..nodes {
         let (name, id, group) =
             (format!("node-{index}"), format!("i-{index:017}"), &mut snapshot.groups[index / 7 % GROUPS]);
@@ -122,25 +119,63 @@ fn cluster(nodes: usize, pending: usize, pods_on: impl Fn(usize) -> usize) -> Sn
     snapshot
 }
 
-/// Prints the median time with its range, and returns it.
-fn measure(title: &str, snapshot: &Snapshot, describe: impl Fn(&Plan) -> String) -> f64 {
-    let mut last = None;
-    let run = |_| {
-        last = None;
+/// Adds 400 plain pods of five shapes, and groups of four sizes: the most for which a mix is searched.
+fn with_unlike_pods(mut snapshot: Snapshot) -> Snapshot {
+    for (vcpus, gib, price) in [(8, 16, 340_000), (4, 16, 192_000), (16, 64, 768_000), (8, 64, 504_000)] {
+        let mut offering = snapshot.groups[0].offerings[0].clone();
+        (offering.vcpus, offering.memory_mib, offering.price) = (vcpus, gib * 1024, Price(price));
+        offering.shape.allocatable.milli_cpu = i64::from(vcpus) * 1000 - 90;
+        offering.shape.allocatable.memory = i64::from(gib) * GIB * 9 / 10;
+        snapshot.groups.push(group(format!("size-{vcpus}-{gib}"), offering));
+    }
+    for (milli_cpu, gib) in [(1500, 1), (500, 9), (250, 1), (3000, 4), (2000, 14)] {
+        let spec = Arc::new(PodSpec {
+            controller: Controller::Replicated,
+            workload: format!("unlike-{milli_cpu}"),
+            requests: Resources { milli_cpu, memory: gib * GIB, pods: 1, ..Resources::default() },
+            ..PodSpec::default()
+        });
+        (0..80).for_each(|_| add_pod(&mut snapshot.cluster.pods, &spec, None));
+    }
+    snapshot
+}
+
+/// The median of several runs, with their range.
+struct Spread {
+    median: f64,
+    least: f64,
+    most: f64,
+}
+
+impl Spread {
+    fn of(run: impl FnMut() -> f64) -> Self {
+        let mut values: Vec<_> = std::iter::repeat_with(run).take(RUNS).collect();
+        values.sort_by(f64::total_cmp);
+        Self { median: values[RUNS / 2], least: values[0], most: values[RUNS - 1] }
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:.3} ({:.3} to {:.3})", self.median, self.least, self.most)
+    }
+}
+
+fn planned(snapshot: &Snapshot) -> Plan {
+    plan(snapshot, &Memory::default(), Mode::Active, NOW).plan
+}
+
+fn seconds(snapshot: &Snapshot) -> Spread {
+    Spread::of(|| {
         let started = Instant::now();
-        last = Some(plan(snapshot, &Memory::default(), Mode::Active, NOW).plan);
+        let _plan = std::hint::black_box(planned(snapshot));
         started.elapsed().as_secs_f64()
-    };
-    let mut seconds: Vec<_> = (0..RUNS).map(run).collect();
-    seconds.sort_by(f64::total_cmp);
-    println!(
-        "{title}: {:.3} s ({:.3} to {:.3}); {}",
-        seconds[RUNS / 2],
-        seconds[0],
-        seconds[RUNS - 1],
-        describe(&last.unwrap())
-    );
-    seconds[RUNS / 2]
+    })
+}
+
+fn report(title: &str, snapshot: &Snapshot, describe: impl Fn(&Plan) -> String) {
+    let outcome = describe(&planned(snapshot));
+    println!("{title}: {} s; {outcome}", seconds(snapshot));
 }
 
 fn main() {
@@ -158,9 +193,16 @@ fn main() {
             .sum();
         format!("{nodes} nodes ordered, {unplaced} pods unplaced")
     };
-    let tenth = measure("scale-up, 500 nodes and 3,000 pending", &cluster(500, 3_000, |_| 30), ordered);
-    let whole = measure("scale-up, 5,000 nodes and 30,000 pending", &cluster(5_000, 30_000, |_| 30), ordered);
-    println!("ten times the size takes {:.1} times as long", whole / tenth);
+    let (tenth, whole) = (cluster(500, 3_000, |_| 30), cluster(5_000, 30_000, |_| 30));
+    report("scale-up, 500 nodes and 3,000 pending", &tenth, ordered);
+    report("scale-up, 5,000 nodes and 30,000 pending", &whole, ordered);
+    let growth = Spread::of(|| seconds(&whole).median / seconds(&tenth).median);
+    println!("ten times the size takes {growth} times as long");
+    drop((tenth, whole));
+
+    for nodes in [50, 500, 5_000] {
+        report(&format!("400 unlike pods beside {nodes} nodes"), &with_unlike_pods(cluster(nodes, 0, |_| 30)), ordered);
+    }
 
     let unneeded = |plan: &Plan| {
         format!(
@@ -168,7 +210,7 @@ fn main() {
             plan.nodes.iter().filter(|node| node.fate.0.to_string().contains("can go at")).count()
         )
     };
-    measure(
+    report(
         "scale-down, 5,000 nodes, half underused",
         &cluster(5_000, 0, |node| if node % 2 == 0 { 30 } else { 10 }),
         unneeded,
