@@ -33,6 +33,8 @@ pub(crate) struct Channel<'a> {
     pub(super) discouraged: Option<Obstacle>,
     /// The units that the group has in the zone.
     pub(super) population: Units,
+    /// The group's size once its headroom is spent.
+    pub(super) full_size: Units,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -160,6 +162,7 @@ fn routes<'a>(scene: &Scene<'a>, group: &'a GroupView, market: Market) -> Vec<Ch
                 .filter(|_| has_many_zones)
                 .and_then(|zone| sizes.get(zone).copied())
                 .unwrap_or(group.size()),
+            full_size: group.max.max(group.size()),
             offerings: offerings.into(),
         }
     };

@@ -7,7 +7,7 @@
 use spotfall_model::{Price, Resources};
 
 const REHEARSALS: usize = 12;
-/// Pods scored against nodes. It bounds the search at about a tenth of a second.
+/// Pods scored against nodes. It bounds the search at about half a second.
 const EFFORT: usize = 20_000_000;
 
 /// CPU, memory, disk and pod slots.
@@ -153,6 +153,9 @@ impl Search<'_> {
             if self.fits(shape, node) {
                 (feasible, most) = (feasible + 1.0, most.max(node.held[shape]));
             }
+        }
+        if feasible == 0.0 {
+            return false;
         }
         // The plugin has twice the others' weight, and scales by the worst of its host and zone terms.
         let per_pod = (feasible + 2.0).ln();

@@ -237,7 +237,7 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
 
     fn check_market(&mut self, channel: &Channel) -> Result<(), Obstacle> {
         let (group, market) = (channel.group, channel.market);
-        let planned_size = group.max.max(group.size()) - self.stock.purses[channel.purse];
+        let planned_size = channel.full_size - self.stock.purses[channel.purse];
         match (market, self.batch.appetite) {
             _ if group.distribution.next_market(planned_size) != market => Err(Obstacle::OtherMarket { market }),
             (Market::OnDemand, Appetite::SpotOnly) => Err(Obstacle::OnDemandForbidden),
