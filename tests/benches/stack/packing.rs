@@ -8,6 +8,8 @@ use spotfall_tests::objects::{asking, deployment};
 
 use crate::{run_alone, setup, spread};
 
+/// The scheduler's order differs from run to run, and the bill with it.
+const RUNS: usize = 10;
 const TYPES: [&str; 4] = ["c5.2xlarge", "m5.xlarge", "m5.4xlarge", "r5.2xlarge"];
 
 /// How many pods, of how many millicores and MiB.
@@ -28,11 +30,11 @@ fn seeded(seed: u64) -> Vec<Workload> {
 }
 
 pub(crate) fn all() {
-    let mixes = [("packing".to_owned(), PACKING.to_vec(), 10)]
+    let mixes = [("packing".to_owned(), PACKING.to_vec())]
         .into_iter()
-        .chain((1..=4).map(|seed| (format!("mix {seed}"), seeded(seed), 3)));
-    for (name, workloads, runs) in mixes {
-        let (bills, machines): (Vec<_>, Vec<_>) = (0..runs).map(|_| run_alone(bill(&workloads))).unzip();
+        .chain((1..=4).map(|seed| (format!("mix {seed}"), seeded(seed))));
+    for (name, workloads) in mixes {
+        let (bills, machines): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| run_alone(bill(&workloads))).unzip();
         let optimum = optimum(&workloads, &machines[0]);
         println!(
             "{name}, dollars an hour: {}; optimum {optimum:.2}; times the optimum: {}",
