@@ -119,7 +119,7 @@ fn cluster(nodes: usize, pending: usize, pods_on: impl Fn(usize) -> usize) -> Sn
     snapshot
 }
 
-/// Adds 400 plain pods of five shapes, and groups of four sizes: the most for which a mix is searched.
+/// Adds groups of four sizes, and 400 plain pods of five shapes: the most pods for which a mix is searched.
 fn with_unlike_pods(mut snapshot: Snapshot) -> Snapshot {
     for (vcpus, gib, price) in [(8, 16, 340_000), (4, 16, 192_000), (16, 64, 768_000), (8, 64, 504_000)] {
         let mut offering = snapshot.groups[0].offerings[0].clone();

@@ -33,8 +33,8 @@ pub(crate) struct Channel<'a> {
     pub(super) discouraged: Option<Obstacle>,
     /// The units that the group has in the zone.
     pub(super) population: Units,
-    /// The group's size once its headroom is spent.
-    pub(super) full_size: Units,
+    /// Kept here because counting it walks the group's members.
+    pub(super) group_size: Units,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -140,6 +140,7 @@ fn routes<'a>(scene: &Scene<'a>, group: &'a GroupView, market: Market) -> Vec<Ch
         by_zone.insert(None, offered);
     }
     let (daemon_sets, sizes): (Vec<_>, _) = (scene.cluster.daemon_sets.iter().collect(), group.zone_sizes());
+    let group_size = group.size();
     let route = |(zone, offerings): (Option<&'a str>, Vec<&'a Offering>)| {
         let least_weight = offerings.iter().map(|offering| offering.weight.0).min().unwrap_or(1);
         let total: u64 = offerings.iter().map(|it| it.price.0 * u64::from(least_weight) / u64::from(it.weight.0)).sum();
@@ -158,11 +159,8 @@ fn routes<'a>(scene: &Scene<'a>, group: &'a GroupView, market: Market) -> Vec<Ch
             is_ordered_in_rounds: Offering::vary_widely(offerings.iter().copied()),
             closed: None,
             discouraged: None,
-            population: zone
-                .filter(|_| has_many_zones)
-                .and_then(|zone| sizes.get(zone).copied())
-                .unwrap_or(group.size()),
-            full_size: group.max.max(group.size()),
+            population: zone.filter(|_| has_many_zones).and_then(|zone| sizes.get(zone).copied()).unwrap_or(group_size),
+            group_size,
             offerings: offerings.into(),
         }
     };

@@ -154,6 +154,7 @@ impl Search<'_> {
                 (feasible, most) = (feasible + 1.0, most.max(node.held[shape]));
             }
         }
+        // Common when nodes join one by one, and it saves the logarithm.
         if feasible == 0.0 {
             return false;
         }

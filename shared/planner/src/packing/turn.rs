@@ -188,7 +188,7 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
             let mut own = (0..channels.len()).filter(|index| channels[*index].group.name == **name).peekable();
             own.peek().is_none()
                 || own.any(|index| {
-                    channels[index].group.size() < channels[index].group.max && self.check_fit(index).is_ok()
+                    channels[index].group_size < channels[index].group.max && self.check_fit(index).is_ok()
                 })
         })?;
         Some(Unplaced::LeftToAutoscaler { group: group.clone(), until })
@@ -237,7 +237,7 @@ impl<'t, 'b, 'a> Turn<'t, 'b, 'a> {
 
     fn check_market(&mut self, channel: &Channel) -> Result<(), Obstacle> {
         let (group, market) = (channel.group, channel.market);
-        let planned_size = channel.full_size - self.stock.purses[channel.purse];
+        let planned_size = group.max.max(channel.group_size) - self.stock.purses[channel.purse];
         match (market, self.batch.appetite) {
             _ if group.distribution.next_market(planned_size) != market => Err(Obstacle::OtherMarket { market }),
             (Market::OnDemand, Appetite::SpotOnly) => Err(Obstacle::OnDemandForbidden),
