@@ -240,6 +240,8 @@ pub enum KeepReason {
     RolloutHalted,
     #[error("{name} would be left short")]
     Headroom { name: String },
+    #[error("{pod} has been moved several times in a row, and is left alone until {until:.0}")]
+    Resting { pod: String, until: Timestamp },
 }
 
 /// Why a pod is not evicted voluntarily.

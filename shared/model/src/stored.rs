@@ -26,6 +26,12 @@ pub struct StoredState {
     pub unneeded_since: BTreeMap<String, Timestamp>,
     /// By node: the wait after its last removal that had to be undone.
     pub undone: BTreeMap<String, Backoff>,
+    /// By node: its last drain did not go as it was rehearsed.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refuted: BTreeMap<String, Refutation>,
+    /// By workload, oldest first.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub recent_moves: BTreeMap<String, Vec<PodMove>>,
     /// By node in a voluntary drain, then by workload: how many of its pods were pending before the first was evicted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evicted: BTreeMap<String, BTreeMap<String, usize>>,
@@ -147,6 +153,37 @@ pub struct StoredGang {
     pub pause: Option<Backoff>,
     /// The nodes on which a request was provisioned.
     pub nodes: BTreeSet<String>,
+}
+
+/// The same rehearsal would be wrong again, for as long as the cluster runs the same pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refutation {
+    /// A figure that changes with the number and sizes of those pods.
+    pub load: u64,
+    pub until: Timestamp,
+}
+
+impl Refutation {
+    pub fn new(load: u64, until: Timestamp) -> Self {
+        Self { load, until }
+    }
+}
+
+/// Evictions of one workload's pods. A pod of it that was created between the two times stands in for one of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PodMove {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// How many times in a row such a pod has been moved.
+    pub count: u32,
+}
+
+impl PodMove {
+    pub fn new(from: Timestamp, until: Timestamp, count: u32) -> Self {
+        Self { from, until, count }
+    }
 }
 
 /// One new node that is to take the place of others.
@@ -271,6 +308,9 @@ pub struct StoredWorkload {
     pub open_zone_attempts: BTreeMap<String, Timestamp>,
     /// When either count last grew.
     pub last_miss: Option<Timestamp>,
+    /// When a node was last ordered for it in a zone where the group's last one never joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_resort: Option<Timestamp>,
     /// A pod that stays unbound although it seems to fit on a usable node.
     pub unbound: Option<Unbound>,
     /// What its pods' Events last said about not being placed.

@@ -37,7 +37,9 @@ pub(crate) fn quiet_until(plan: &Plan, view: &ClusterView) -> Option<Timestamp> 
     }
     let due = plan.nodes.iter().filter_map(|node| match &node.fate.0 {
         NodeDecision::Stays { reason } => match reason.0 {
-            KeepReason::NotYet { until } | KeepReason::BackingOff { until } => Some(until),
+            KeepReason::NotYet { until } | KeepReason::BackingOff { until } | KeepReason::Resting { until, .. } => {
+                Some(until)
+            }
             _ => None,
         },
         NodeDecision::Leaves { .. } => None,

@@ -115,6 +115,7 @@ fn decide(snapshot: &Snapshot, view: &ClusterView, timer: &Timer) -> Result<(Pla
         unneeded_since: selection.unneeded_since,
         replacements,
         evicted: removals.evicted,
+        recent_moves: disruption::recent_moves(view, &plan.actions),
         deleted_nodes: removals.deleted_nodes,
         hook_refusals: hooks.refusals,
         protections: protection.groups,

@@ -9,13 +9,13 @@ use spotfall_model::{Action, GroupKind, Member, MemberState, Pod, PodSpec, Resou
 use typed_index_collections::TiVec;
 
 use crate::demand::has_zone_rules;
-use crate::disruption::{blocker, is_lasting};
+use crate::disruption::{blocker, is_lasting, needs_shelter};
 use crate::effects::Effects;
 use crate::ids::{GroupId, InstanceId};
 use crate::mode::Mode;
 use crate::provision::{Assignment, Provision};
 use crate::targets::Targets;
-use crate::view::{ClusterView, GroupView, Lifecycle};
+use crate::view::{ClusterView, GroupView, Lifecycle, Membership};
 
 #[derive(Default)]
 pub(crate) struct Protection {
@@ -118,6 +118,7 @@ impl<'n, 'a> Needs<'n, 'a> {
         }
         let keeps_what_it_has = match node.map(|node| node.lifecycle) {
             Some(Lifecycle::Leaving(_)) => true,
+            None if view.boot_of(Some(Membership { group, member })).is_some_and(|boot| boot.failed) => false,
             None | Some(Lifecycle::Joining) => has_it,
             Some(_) => false,
         };
@@ -151,6 +152,7 @@ impl<'n, 'a> Needs<'n, 'a> {
         expected
             || node.node.pinned_by.is_some()
             || node.running_pods().any(|pod| is_stuck(pod) || self.is_held_by_budget(pod, has_it))
+            || (group.rebalances_zones && node.running_pods().any(|pod| needs_shelter(pod, view)))
     }
 
     fn is_held_by_budget(&self, pod: &Pod, is_protected: bool) -> bool {

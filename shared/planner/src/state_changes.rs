@@ -6,7 +6,7 @@ use spotfall_model::stored::{Refusal, Replacement, StoredGang, StoredWorkload};
 use spotfall_model::{StoredState, Timestamp};
 use typed_index_collections::{TiSlice, TiVec};
 
-use crate::disruption::Backoffs;
+use crate::disruption::{Backoffs, RecentMoves};
 use crate::ids::GroupId;
 use crate::protection::GroupProtection;
 use crate::removal::Evicted;
@@ -17,6 +17,7 @@ pub(crate) struct StateChanges {
     pub unneeded_since: BTreeMap<String, Timestamp>,
     pub replacements: Vec<Replacement>,
     pub evicted: Evicted,
+    pub recent_moves: RecentMoves,
     /// The instances whose Nodes this plan deletes.
     pub deleted_nodes: Vec<(GroupId, String)>,
     pub hook_refusals: TiVec<GroupId, Option<Refusal>>,
@@ -39,6 +40,8 @@ impl StateChanges {
         }
         StoredState {
             undone: self.backoffs.undone,
+            refuted: self.backoffs.refuted,
+            recent_moves: self.recent_moves,
             failed_returns: self.backoffs.failed_returns,
             last_rebalance: self.backoffs.last_rebalance,
             unneeded_since: self.unneeded_since,

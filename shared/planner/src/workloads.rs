@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::{StoredWorkload, Unbound};
-use spotfall_model::{Market, Obstacle, Timestamp, Unplaced};
+use spotfall_model::{Market, Obstacle, PodSpec, Timestamp, Unplaced};
 
 use crate::demand::purchases::{Purchase, is_overdue, last_purchase};
 use crate::demand::{MarketPolicy, Source};
@@ -11,7 +11,7 @@ use crate::effects::Effects;
 use crate::ids::InstanceId;
 use crate::provision::{Assignment, LaunchOption, Packer, Placement, Provision};
 use crate::targets::Targets;
-use crate::view::ClusterView;
+use crate::view::{ClusterView, NodeView};
 
 /// Workloads past this many are not remembered, and fail over when their groups are held off.
 const MOST_WORKLOADS: usize = 10_000;
@@ -42,6 +42,7 @@ pub(crate) fn remember<'a>(view: &'a ClusterView<'a>, provision: &Provision<'a>,
         pass.note_wait(&mut stored).into_iter().for_each(|time| workloads.effects.look_at(time));
         pass.note_purchase(&mut stored);
         pass.note_zone_attempts(&mut stored);
+        pass.note_last_resort(&mut stored);
         pass.note_unbound(&mut stored);
         if stored != StoredWorkload::default() && workloads.stored.len() < MOST_WORKLOADS {
             workloads.stored.insert(name.clone(), stored);
@@ -147,15 +148,26 @@ impl<'a> WorkloadPass<'_, 'a> {
         stored.open_zone_attempts.extend(speculative.map(|option| (option.group.name.clone(), self.view.now)));
     }
 
+    /// The pods that it was bought for may be replaced while it boots, and those have the same claim on it.
+    fn note_last_resort(&self, stored: &mut StoredWorkload) {
+        stored.last_resort.take_if(|at| self.view.has_passed(*at, self.view.settings.boot_timeout));
+        if self.all.iter().filter_map(|it| self.bought_through(it)).any(|option| option.may_not_join) {
+            stored.last_resort = Some(self.view.now);
+        }
+    }
+
     /// Times a pod that the scheduler refuses although it seems to fit. While nodes are on their way for
-    /// its workload, the refusal may have a cause that is about to pass.
+    /// its workload, or a replica is still on a node that is leaving, the refusal may have a cause that is about to pass.
     fn note_unbound(&self, stored: &mut StoredWorkload) {
         let Self { view, pending, .. } = self;
         if pending.iter().flat_map(|it| it.pods()).any(|pod| is_overdue(stored, pod, view)) {
             return;
         }
         let is_calm = pending.iter().all(|it| matches!(it.placement, Placement::Usable(_) | Placement::Nowhere(_)));
-        let fitting = pending.iter().filter(|it| is_calm && it.placement.node().is_some());
+        let is_leaving = |(node, _): &(&NodeView, _)| node.workload_pods().any(|pod| pod.spec.workload == self.name);
+        let is_kept_out = |pod: &PodSpec| !pod.anti_affinity.is_empty() && view.leaving().iter().any(is_leaving);
+        let fitting =
+            pending.iter().filter(|it| is_calm && it.placement.node().is_some() && !is_kept_out(it.demand.template));
         let refused: Vec<_> = fitting.flat_map(|it| it.pods()).filter(|pod| pod.unschedulable.is_some()).collect();
         stored.unbound = (stored.unbound.take().filter(|unbound| refused.iter().any(|pod| pod.uid == unbound.pod)))
             .or_else(|| refused.first().map(|pod| Unbound { pod: pod.uid.clone(), since: view.now }));

@@ -137,7 +137,7 @@ fn balanced(pod: &PodSpec, host: &Host) -> i64 {
     if is_best_effort { 0 } else { (100.0 * (1.0 - (cpu - memory).abs() / 2.0)) as i64 }
 }
 
-/// The fewer of the pod's siblings are on the node and in its zone, the better.
+/// The fewer of the pod's siblings are on the node and in its zone, the better. A Job is not among the owners that this is done for.
 fn spread(pod: &PodSpec, feasible: &[&Host], in_zones: &InZones) -> Vec<i64> {
     let (workload, mut zones) = (pod.workload.as_str(), BTreeMap::new());
     for host in feasible {
@@ -147,7 +147,7 @@ fn spread(pod: &PodSpec, feasible: &[&Host], in_zones: &InZones) -> Vec<i64> {
     let crowding = |host: &&Host| {
         let on_host = host.siblings.get(workload).copied().unwrap_or(0) as f64 * per_host + HOST_SKEW - 1.0;
         let in_zone = zones[&host.zone] as f64 * per_zone + ZONE_SKEW - 1.0;
-        if pod.spread.is_empty() { (on_host + in_zone).round() as i64 } else { 0 }
+        if pod.spread.is_empty() && !pod.is_job() { (on_host + in_zone).round() as i64 } else { 0 }
     };
     let crowding: Vec<_> = feasible.iter().map(crowding).collect();
     let (least, most) = (crowding.iter().min().copied().unwrap_or(0), crowding.iter().max().copied().unwrap_or(0));

@@ -40,7 +40,12 @@ pub(crate) fn gather<'a>(view: &ClusterView<'a>, displaced: Vec<(&'a Pod, Source
     gangs.extend(requests.demands(view));
     gangs.sort_by_cached_key(|gang| gang.rank(view));
     wanting.extend(gangs::without_broken(displaced, view));
-    Demands { pods: from_pods(wanting, view, &view.stored.workloads), gangs, headroom: headroom(view), excused }
+    let (pods, mut headroom) = (from_pods(wanting, view, &view.stored.workloads), headroom(view));
+    let templates = gangs.iter_mut().flat_map(|gang| &mut gang.demands).filter(|it| it.pods.is_empty());
+    for demand in templates.chain(&mut headroom).filter(|it| !it.template.affinity.is_empty()) {
+        demand.is_untried = pods.iter().any(|it| it.is_untried && demand.follows(it.template));
+    }
+    Demands { pods, gangs, headroom, excused }
 }
 
 fn headroom<'a>(view: &ClusterView<'a>) -> Vec<Demand<'a>> {

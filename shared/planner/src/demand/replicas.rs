@@ -71,6 +71,11 @@ impl<'a> Demand<'a> {
         self.source == Source::Pending && !self.is_in_gang
     }
 
+    /// Whether it must be near such pods, so that their places decide its own.
+    pub(super) fn follows(&self, pod: &PodSpec) -> bool {
+        self.template.affinity.iter().flat_map(|term| &term.selector).any(|selector| selector.matches(&pod.labels))
+    }
+
     /// Whether a node in any zone would do.
     pub(crate) fn goes_anywhere(&self) -> bool {
         self.template.claims.is_empty() && !has_zone_rules(self.template)

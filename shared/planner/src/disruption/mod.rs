@@ -13,8 +13,10 @@ mod forced;
 mod foresight;
 mod halt;
 mod node_budgets;
+mod refutation;
 mod remaining;
 mod renewal;
+mod rest;
 mod rules;
 mod selection;
 mod soft_taints;
@@ -31,6 +33,7 @@ pub(crate) use foresight::check_next_pass;
 pub(crate) use halt::halt;
 pub(crate) use node_budgets::NodeBudgets;
 pub(crate) use remaining::RemainingGroup;
+pub(crate) use rest::{RecentMoves, needs_shelter, recent_moves};
 pub(crate) use selection::select;
 pub(crate) use turns::ordered_drains;
 
@@ -40,7 +43,7 @@ use crate::view::ClusterView;
 impl Backoffs {
     /// The stored ones, and one more for each removal that this pass undoes.
     pub(crate) fn after_undoing(view: &ClusterView) -> Self {
-        let mut backoffs = Self::stored(view.stored);
+        let mut backoffs = Self { refuted: refutation::after_undoing(view), ..Self::stored(view.stored) };
         for (node, reason) in view.revisions.undone.iter().map(|(id, reason)| (&view.nodes[*id], reason)) {
             let longer = grown(backoffs.undone.get(node.name()).copied(), view.settings, view.now);
             backoffs.undone.insert(node.name().clone(), longer);

@@ -15,6 +15,8 @@ pub(crate) struct Rules {
     pub(super) source: for<'a> fn(Option<Membership<'a>>) -> Source<'a>,
     pub(super) group_size: GroupSize,
     pub(super) balance: Balance,
+    /// It can wait: for a pod that has been moved often, and after a drain that did not go as rehearsed.
+    pub(super) is_optional: bool,
     /// New nodes for the pods must together cost less than the nodes that leave.
     pub(super) must_save: bool,
     /// What it means for the later causes that this one's proposal came to nothing.
@@ -117,6 +119,7 @@ impl Rules {
         source: |_| Source::Replace,
         group_size: GroupSize::Ignored,
         balance: Balance::UnlessHooked,
+        is_optional: true,
         must_save: false,
         on_refusal: |_| OnRefusal::Stop,
         on_begin: |_, _| {},

@@ -3,6 +3,7 @@
 mod rehearsal;
 mod search;
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,9 +21,9 @@ use super::node_budgets::NodeBudgets;
 use super::remaining::RemainingGroup;
 use super::renewal::{Renewal, renewals};
 use super::rules::{Balance, Candidate, Command, OnRefusal, Proposal, Rules, Trigger};
-use super::soft_taints;
 use super::turns::Traffic;
 use super::waiting::{full_groups, kept_out};
+use super::{refutation, rest, soft_taints};
 use crate::demand::Source;
 use crate::effects::Effects;
 use crate::idle::TICK_JITTER;
@@ -99,6 +100,8 @@ struct Selector<'s, 'a> {
     commands: Vec<(Vec<NodeId>, Placements<'a>)>,
     replacements: Vec<Replacement>,
     backoffs: Backoffs,
+    /// See [`refutation::load`].
+    load: OnceCell<u64>,
     /// Nodes that pods are planned on.
     receiving: BTreeSet<NodeId>,
     /// Nodes that count as gone, with what has been decided for them.
@@ -147,6 +150,7 @@ impl<'s, 'a> Selector<'s, 'a> {
             commands: Vec::new(),
             replacements: Vec::new(),
             backoffs,
+            load: OnceCell::new(),
             spoken_for: BTreeMap::new(),
             unneeded_since: BTreeMap::new(),
             drains_left: (view.nodes.len() * view.settings.disruption_percent as usize).div_ceil(100),
@@ -293,6 +297,9 @@ impl<'s, 'a> Selector<'s, 'a> {
             }
             remaining.remove(member);
             check_consent(node, view)?;
+            if rules.is_optional {
+                self.check_patience(node)?;
+            }
             self.check_budgets(node)?;
         }
         let drains = nodes.iter().filter(|node| to_evict(node).next().is_some()).count();
@@ -320,6 +327,15 @@ impl<'s, 'a> Selector<'s, 'a> {
         self.traffic = nodes.iter().fold(self.traffic, |all, node| all.with(node, rules));
         (rules.on_begin)(&mut self.backoffs, view);
         Ok(())
+    }
+
+    /// Whether the node's pods have been through enough for now.
+    fn check_patience(&self, node: &NodeView) -> Result<(), KeepReason> {
+        let refuted = self.backoffs.refuted.get(node.name()).filter(|_| node.has_running_pods());
+        match refuted.filter(|it| it.load == *self.load.get_or_init(|| refutation::load(self.view))) {
+            Some(refutation) => Err(KeepReason::BackingOff { until: refutation.until }),
+            None => rest::check_rested(node, self.view),
+        }
     }
 
     fn minds_balance(&self, rules: &Rules, group: &GroupView) -> bool {

@@ -27,20 +27,23 @@ pub(super) fn choose(viable: &[OptionId], state: &PackingState, waiting: Waiting
     // A group that has just missed the zone is likely to miss it again.
     let misses =
         |it: &LaunchOption| waiting.demand.stored.zone_attempts.get(&it.group.name).filter(|_| it.is_speculative);
-    // As a last resort, a node that may be interrupted is better than one that may never join.
-    let rank = |id: OptionId| {
-        let option = &options[id];
-        let is_prepaid = state.is_prepaid(id) && option.is_meant_for(waiting.demand.template);
-        (!option.may_not_join, is_prepaid, option.group.priority, Reverse(option.market), Reverse(misses(option)))
-    };
-    let top = viable.iter().map(|id| rank(*id)).max()?;
-    let mut peers: Vec<_> = viable.iter().copied().filter(|id| rank(*id) == top).collect();
     // Under `max-nodes`, cheap small nodes could use up the limit with pods still waiting.
     let left_over = |id: OptionId| {
         let (pod, nodes) = (waiting.demand.template, state.bins_left(id)?);
         let each = if wants_own_node(pod) { 1 } else { pod.requests.times_in(options[id].profile.room()) as usize };
         Some(waiting.remaining.saturating_sub(each.saturating_mul(nodes as usize)))
     };
+    // As a last resort, a node that may be interrupted is better than one that may never join.
+    let rank = |id: OptionId| {
+        let option = &options[id];
+        let is_prepaid = state.is_prepaid(id) && option.is_meant_for(waiting.demand.template);
+        // A gang that is left short does not start at all.
+        let is_enough = !waiting.demand.is_in_gang || left_over(id).is_none_or(|pods| pods == 0);
+        let preference = (is_prepaid, option.group.priority, Reverse(option.market), Reverse(misses(option)));
+        (!option.may_not_join, is_enough, preference)
+    };
+    let top = viable.iter().map(|id| rank(*id)).max()?;
+    let mut peers: Vec<_> = viable.iter().copied().filter(|id| rank(*id) == top).collect();
     let least = peers.iter().map(|id| left_over(*id)).min()?;
     peers.retain(|id| left_over(*id) == least);
     if let [only] = peers[..] {

@@ -13,6 +13,7 @@ mod packer;
 mod placer;
 mod prepaid;
 mod repack;
+mod siblings;
 mod state;
 mod strategy;
 mod supply;

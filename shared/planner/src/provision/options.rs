@@ -45,7 +45,7 @@ pub(crate) struct LaunchOption<'a> {
     /// Why it is best avoided.
     pub(super) discouraged: Option<Obstacle>,
     /// Its node could land where the group's last one never joined.
-    pub(super) may_not_join: bool,
+    pub may_not_join: bool,
     /// The group has less in no other zone.
     pub(super) is_emptiest_zone: bool,
     /// The cluster has no node in the zone.

@@ -16,7 +16,8 @@ use super::options::{LaunchOption, LaunchOptions};
 use super::order::PendingOrder;
 use super::placer::DemandPlacer;
 use super::prepaid::PrepaidLeft;
-use super::state::{Confinement, PackingState};
+use super::siblings::Residents;
+use super::state::{Confinement, Filling, PackingState};
 use super::supply::{self, Supply};
 use super::timer::Timer;
 use super::vacancies::Vacancies;
@@ -53,7 +54,8 @@ impl<'a> Packer<'a> {
             taken_by_pods: Rc::default(),
             exposed: view.exposed_to_rebalance().into(),
             spread_in_motion: None,
-            fills_as_scheduler: false,
+            filling: Filling::FirstFit,
+            residents: Residents::default(),
             jitter: None,
             slots,
             vacancies,
@@ -107,8 +109,8 @@ impl<'a> Packer<'a> {
     }
 
     /// From here on, all that is ordered counts as there, and is filled by the scheduler's scores.
-    pub(super) fn fill_as_scheduler(&mut self) {
-        self.state.fills_as_scheduler = true;
+    pub(super) fn fill_by_scores(&mut self, filling: Filling) {
+        self.state.filling = filling;
         for (id, option) in self.state.options.iter_enumerated() {
             while option.is_ordered && option.is_one_bin_an_instance() && self.add_empty_node(id).is_some() {}
         }
@@ -172,10 +174,10 @@ impl<'a> Packer<'a> {
 
     /// By the scheduler's scores, for these demands alone.
     pub(super) fn pack_as_scheduler<'d>(&mut self, demands: &'d [Demand<'a>]) -> Vec<Assignment<'d, 'a>> {
-        let before = self.state.fills_as_scheduler;
-        self.fill_as_scheduler();
+        let before = self.state.filling;
+        self.fill_by_scores(Filling::AsScheduler);
         let assignments = self.pack(demands);
-        self.state.fills_as_scheduler = before;
+        self.state.filling = before;
         assignments
     }
 
@@ -211,6 +213,11 @@ impl<'a> Packer<'a> {
             let host = self.state.slots[*slot].host;
             (*node, self.simulation.profile(host), self.simulation.free(host))
         })
+    }
+
+    pub(crate) fn free_on_planned_nodes(&self) -> impl Iterator<Item = &Resources> {
+        let not_usable = self.state.slots.iter().skip(self.slots_of_nodes.len());
+        not_usable.filter(|slot| slot.placement.option().is_some()).map(|slot| self.simulation.free(slot.host))
     }
 
     pub(super) fn with_jitter(&self, seed: usize) -> Self {
@@ -339,7 +346,7 @@ impl<'a> Packer<'a> {
         if self.add_empty_nodes_of(tight).is_none() {
             return false;
         }
-        self.state.fills_as_scheduler = true;
+        self.state.filling = Filling::AsScheduler;
         unplaced(&self.pack(demands)) > unplaced(assignments) || self.node_count() > tight.node_count()
     }
 

@@ -12,7 +12,8 @@ use spotfall_simulator::Placer;
 use super::assignment::{Assignment, Placement};
 use super::choice::{Waiting, choose};
 use super::options::LaunchOption;
-use super::state::PackingState;
+use super::siblings::{Siblings, are_spread_by_default};
+use super::state::{Filling, PackingState};
 use super::tiers::{Tier, tiers};
 use super::{explain, mix};
 use crate::coexistence;
@@ -25,6 +26,9 @@ use crate::view::NodeView;
 const JITTER: f64 = 10.0;
 /// What a `PreferNoSchedule` taint takes off that score.
 const SOFT_TAINT: f64 = 300.0;
+/// The queue of the slots that cost nothing. Each tier's follows it.
+const FREE: usize = 0;
+const FIRST_TIER: usize = 1;
 const USUAL_BOOT: SignedDuration = SignedDuration::from_mins(3);
 const PODS_BETWEEN_LOOKS_AT_THE_TIME: usize = 256;
 
@@ -44,13 +48,32 @@ pub(super) struct DemandPlacer<'p, 'd, 'a> {
     /// Whether a pod fits on an option's nodes, where no later placement can change that.
     fits: BTreeMap<OptionId, Result<(), FilterFailure>>,
     passed_over: Option<Rc<[(i32, GroupObstacle)]>>,
+    /// If the scores count them.
+    siblings: Option<Siblings<'a>>,
 }
 
 impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
     pub(super) fn new(state: &'p mut PackingState<'a>, filters: Placer<'p, 'a>, demand: &'d Demand<'a>) -> Self {
         let tiers = tiers(demand);
         let (queues, fits) = (vec![VecDeque::new(); tiers.len() + 1], BTreeMap::new());
-        Self { state, filters, demand, tiers, queues, looked_at: 0, roomy_options: None, fits, passed_over: None }
+        let siblings = (state.filling == Filling::AsScheduler && are_spread_by_default(demand.template)).then(|| {
+            let (mut siblings, slots) =
+                (Siblings::default(), state.residents.of(demand.template, &state.slots, state.view));
+            slots.into_iter().filter(|id| state.vacancies.is_open(*id)).for_each(|id| siblings.add(id, &state.slots));
+            siblings
+        });
+        Self {
+            state,
+            filters,
+            demand,
+            tiers,
+            queues,
+            looked_at: 0,
+            roomy_options: None,
+            fits,
+            passed_over: None,
+            siblings,
+        }
     }
 
     /// Enqueues the next slot that has room. Returns whether there was one.
@@ -68,9 +91,10 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
 
     fn enqueue(&mut self, id: SlotId) {
         let (slot, view, demand) = (&self.state.slots[id], self.state.view, self.demand);
-        let of_tier = |option: &OptionId| {
-            self.tiers.iter().position(|tier| tier.includes(&self.state.options[*option])).map(|tier| tier + 1)
-        };
+        let first_that =
+            |is_it: &dyn Fn(&Tier) -> bool| self.tiers.iter().position(is_it).map(|tier| FIRST_TIER + tier);
+        let of_tier = |option: &OptionId| first_that(&|tier| tier.includes(&self.state.options[*option]));
+        let had_no_choice = || demand.since <= slot.since || demand.stored.last_resort.is_some();
         let is_exposed =
             || !slot.may_not_join && slot.placement.instance(view).is_some_and(|it| self.state.exposed.contains(&it));
         let queue = match (&slot.placement, demand.source.destination()) {
@@ -78,36 +102,34 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
             _ if !self.state.confinement.is_room(self.filters.free(slot.host)) => None,
             (Placement::Usable(node), _) if demand.source.shrinks() && self.state.off_limits.contains(node) => None,
             (Placement::Usable(node), _) if demand.is_in_gang && self.state.taken_by_pods.contains(node) => None,
-            _ if demand.source == Source::Held && is_exposed() && demand.goes_anywhere() => Some(1),
+            _ if demand.source == Source::Held && is_exposed() && demand.goes_anywhere() => Some(FIRST_TIER),
             // A move begins once its new nodes have joined, and the scheduler then weighs them with the old ones.
             (Placement::Planned { option, .. }, Destination::Spot { .. }) => {
-                of_tier(option).map(|queue| if self.state.fills_as_scheduler { 0 } else { queue })
+                of_tier(option).map(|queue| if self.state.filling == Filling::FirstFit { queue } else { FREE })
             }
-            (_, Destination::Supply) => (!slot.may_not_join).then_some(0),
-            (_, Destination::Fresh { group }) => (slot.fresh_in == Some(group) && !slot.may_not_join).then_some(0),
+            (_, Destination::Supply) => (!slot.may_not_join).then_some(FREE),
+            (_, Destination::Fresh { group }) => (slot.fresh_in == Some(group) && !slot.may_not_join).then_some(FREE),
             // It was bought for pods that had no other choice. Those give it the time of a boot, though they now have one.
             (Placement::Arriving(_), Destination::Anywhere)
-                if slot.may_not_join && demand.since <= slot.since && !view.has_passed(slot.since, USUAL_BOOT) =>
+                if slot.may_not_join && had_no_choice() && !view.has_passed(slot.since, USUAL_BOOT) =>
             {
-                self.tiers.iter().position(|tier| tier.buys()).map(|tier| tier + 1)
+                first_that(&|tier| tier.buys())
             }
-            (_, Destination::Anywhere) if slot.may_not_join => {
-                self.tiers.iter().position(|tier| tier.despite_advice).map(|tier| tier + 1)
-            }
+            (_, Destination::Anywhere) if slot.may_not_join => first_that(&|tier| tier.despite_advice),
             (&Placement::Planned { option, bin }, _) if bin < self.state.orders[option].prepaid_bins => {
-                (demand.source.destination() == Destination::Anywhere).then_some(0)
+                (demand.source.destination() == Destination::Anywhere).then_some(FREE)
             }
             // An on-demand node that is sure to be bought is as good as one that is ordered.
             (Placement::Planned { option, .. }, _) if demand.market.is_urgent() => {
                 let is_sure = slot.market == Some(Market::OnDemand) && !self.state.options[*option].is_speculative;
-                of_tier(option).map(|queue| if is_sure { 1 } else { queue })
+                of_tier(option).map(|queue| if is_sure { FIRST_TIER } else { queue })
             }
-            (_, Destination::Spot { .. }) => (slot.market == Some(Market::Spot)).then_some(0),
+            (_, Destination::Spot { .. }) => (slot.market == Some(Market::Spot)).then_some(FREE),
             (Placement::Usable(_), _) => {
-                (!demand.doubts_old_nodes || !view.has_passed(slot.since, view.settings.bind_timeout)).then_some(0)
+                (!demand.doubts_old_nodes || !view.has_passed(slot.since, view.settings.bind_timeout)).then_some(FREE)
             }
             (_, Destination::UsableNodes) => None,
-            (_, Destination::Anywhere) => Some(0),
+            (_, Destination::Anywhere) => Some(FREE),
         };
         queue.into_iter().for_each(|queue| self.queues[queue].push_back(id));
     }
@@ -144,13 +166,13 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
             return Err(Unplaced::OutOfTime);
         }
         for queue in 0..self.queues.len() {
-            if self.state.fills_as_scheduler {
+            if self.state.filling != Filling::FirstFit {
                 self.sort_by_score(queue);
             }
             if let Some(placement) = self.first_fit(queue) {
                 return Ok(placement);
             }
-            let Some(&tier) = queue.checked_sub(1).map(|tier| &self.tiers[tier]) else { continue };
+            let Some(&tier) = queue.checked_sub(FIRST_TIER).map(|tier| &self.tiers[tier]) else { continue };
             let viable: Vec<_> = (self.roomy_options().iter().copied())
                 .filter(|&id| self.is_in_tier(id, tier) && self.check_option(id, tier.despite_advice).is_ok())
                 .collect();
@@ -175,15 +197,17 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
         // To plan a pod there would stop the node's clock and lift its taint, and so bring the pod there.
         let is_next_to_go =
             |it: &NodeView| it.node.marks.is_unneeded && view.stored.unneeded_since.contains_key(it.name());
-        let score = |id: &SlotId| {
+        let slots = self.queues[queue].make_contiguous();
+        let crowding = self.siblings.as_ref().map(|it| it.penalties(slots, &self.state.slots)).unwrap_or_default();
+        let score = |(position, id): (usize, &SlotId)| {
             let host = self.state.slots[*id].host;
             let (free, room) = (mix::amounts(self.filters.free(host)), mix::amounts(self.filters.room(host)));
             let jitter = self.state.jitter.as_mut().map_or(0.0, |random| JITTER * random.f64());
             let node = self.state.slots[*id].placement.node().map(|node| &view.nodes[node]);
             let penalty = if node.is_some_and(is_next_to_go) { SOFT_TAINT } else { 0.0 };
-            (mix::score(mix::less(free, needs), room) + jitter - penalty, *id)
+            (mix::score(mix::less(free, needs), room) + jitter - penalty - crowding.get(position).unwrap_or(&0.0), *id)
         };
-        let mut scored: Vec<_> = self.queues[queue].iter().map(score).collect();
+        let mut scored: Vec<_> = slots.iter().enumerate().map(score).collect();
         scored.sort_by(|left, right| right.0.total_cmp(&left.0));
         self.queues[queue] = scored.into_iter().map(|(_, id)| id).collect();
     }
@@ -201,8 +225,7 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
             let (host, option) = (self.state.slots[id].host, self.state.slots[id].placement.option());
             match self.filters.has_room(host).then(|| self.filters.check(host)) {
                 Some(Ok(())) if option.is_none_or(|it| self.state.grow(it, pod, self.filters.free(host), false)) => {
-                    self.filters.place(host);
-                    self.state.vacancies.set(id, Some(self.filters.free(host)));
+                    self.place_on(id);
                     if option.is_some_and(|option| !self.state.options[option].is_ordered) {
                         self.passed_over();
                     }
@@ -225,9 +248,19 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
         let placement = Placement::Planned { option: id, bin: self.state.orders[id].bins };
         self.state.grow(id, self.demand.template, option.profile.room(), true);
         let host = self.filters.add_planned(&option.profile);
-        self.filters.place(host);
-        self.state.add_slot(host, self.filters.free(host), placement.clone(), option.market);
+        let slot = self.state.add_slot(host, self.filters.free(host), placement.clone(), option.market);
+        self.place_on(slot);
         Ok(placement)
+    }
+
+    fn place_on(&mut self, id: SlotId) {
+        let host = self.state.slots[id].host;
+        self.filters.place(host);
+        self.state.vacancies.set(id, Some(self.filters.free(host)));
+        if let Some(siblings) = &mut self.siblings {
+            siblings.add(id, &self.state.slots);
+            self.state.residents.add(self.demand.template, id);
+        }
     }
 
     /// Whether anything may be bought for the demand yet.

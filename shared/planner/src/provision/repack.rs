@@ -4,15 +4,37 @@ use spotfall_model::stored::Replacement;
 
 use super::assignment::{Assignment, unplaced};
 use super::packer::Packer;
+use super::strategy;
 use crate::demand::Demand;
 use crate::view::ClusterView;
 
-/// As the scheduler will fill the nodes or, failing that, in any way at all: a move that is paid for is worth trying.
-pub(super) fn pack<'d, 'a>(
-    packer: &mut Packer<'a>,
+/// The `others` choose first. But one that only hopes for a zone must not take the order that was placed for the move.
+/// It gets that node all the same, should it land there.
+pub(super) fn pack_after<'d, 'a>(
+    packer: Packer<'a>,
     view: &ClusterView,
-    demands: &'d [Demand<'a>],
-) -> Vec<Assignment<'d, 'a>> {
+    others: &'d [Demand<'a>],
+    moved: &'d [Demand<'a>],
+) -> (Packer<'a>, Vec<Assignment<'d, 'a>>) {
+    let start = (!moved.is_empty() && !others.is_empty()).then(|| packer.clone());
+    let (mut usual, of_others) = strategy::pack(packer, others);
+    let of_moved = pack(&mut usual, view, moved);
+    let is_hope = |it: &Assignment| usual.option_of(&it.placement).is_some_and(|it| it.is_ordered && it.is_speculative);
+    if let Some(mut start) = start.filter(|_| unplaced(&of_moved) > 0 && of_others.iter().any(is_hope)) {
+        let moved_first = pack(&mut start, view, moved);
+        let (packer, others_last) = strategy::pack(start, others);
+        let supplied = |all: &[Assignment]| -> usize {
+            all.iter().filter(|it| it.placement.has_instance()).map(|it| it.replicas.len()).sum()
+        };
+        if unplaced(&moved_first) == 0 && !packer.buys() && supplied(&others_last) >= supplied(&of_others) {
+            return (packer, [others_last, moved_first].concat());
+        }
+    }
+    (usual, [of_others, of_moved].concat())
+}
+
+/// As the scheduler will fill the nodes or, failing that, in any way at all: a move that is paid for is worth trying.
+fn pack<'d, 'a>(packer: &mut Packer<'a>, view: &ClusterView, demands: &'d [Demand<'a>]) -> Vec<Assignment<'d, 'a>> {
     if demands.is_empty() {
         return Vec::new();
     }

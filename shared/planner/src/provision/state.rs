@@ -10,6 +10,7 @@ use super::limits::Footprint;
 use super::options::LaunchOption;
 use super::order::PendingOrder;
 use super::prepaid::PrepaidLeft;
+use super::siblings::Residents;
 use super::supply::Slot;
 use super::timer::Timer;
 use super::vacancies::Vacancies;
@@ -37,9 +38,10 @@ pub(super) struct PackingState<'a> {
     pub exposed: Rc<BTreeSet<InstanceId<'a>>>,
     /// The key by which some pod that has been placed is spread over zones.
     pub spread_in_motion: Option<&'a String>,
-    /// Nodes are filled by the scheduler's scores, and not first fit.
-    pub fills_as_scheduler: bool,
-    /// Adds noise to those scores, so that another try finds another packing.
+    pub filling: Filling,
+    /// Of the pods that are placed, only those that [`Filling::AsScheduler`] has placed are in it.
+    pub residents: Residents<'a>,
+    /// Adds noise to the scores, so that another try finds another packing.
     pub jitter: Option<fastrand::Rng>,
     pub slots: TiVec<SlotId, Slot<'a>>,
     pub vacancies: Vacancies,
@@ -47,6 +49,16 @@ pub(super) struct PackingState<'a> {
     pub harmed_by_new_zone: BTreeSet<&'a str>,
     /// How many more groups may be named in reasons, before each reason names only the nearest.
     pub reasons_left: usize,
+}
+
+/// Which of the nodes that could take a pod gets it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Filling {
+    FirstFit,
+    /// By the scheduler's scores for free room.
+    Emptiest,
+    /// By those, and by its spreading of each workload.
+    AsScheduler,
 }
 
 /// Where a gang is tried whose pods have affinity for each other.
@@ -65,13 +77,20 @@ impl Confinement<'_> {
 }
 
 impl<'a> PackingState<'a> {
-    pub(super) fn add_slot(&mut self, host: HostId, free: &Resources, placement: Placement<'a>, market: Market) {
+    pub(super) fn add_slot(
+        &mut self,
+        host: HostId,
+        free: &Resources,
+        placement: Placement<'a>,
+        market: Market,
+    ) -> SlotId {
         let may_not_join = placement.option().is_some_and(|id| self.options[id].may_not_join);
         let fresh_in = placement.option().map(|id| self.options[id].group.id);
         let zone = placement.option().and_then(|id| self.options[id].promised_zone());
         let slot = Slot { host, placement, zone, market: Some(market), since: self.view.now, may_not_join, fresh_in };
         let slot = self.slots.push_and_get_key(slot);
         self.vacancies.set(slot, Some(free));
+        slot
     }
 
     /// The option's order with one more pod in a bin that has `free` left, if the limits allow it.

@@ -8,6 +8,7 @@ use spotfall_model::{Obstacle, PodSpec, Price};
 use super::assignment::{Assignment, Placement, unplaced};
 use super::mix::{self, Shape, Size};
 use super::packer::Packer;
+use super::state::Filling;
 use crate::demand::{Demand, Destination, Source, are_of_unlike_sizes};
 use crate::ids::OptionId;
 
@@ -77,7 +78,7 @@ pub(super) fn pack<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> 
     }
 
     // What is there or on its way may hold everything if it is filled as the scheduler will fill it.
-    start.fill_as_scheduler();
+    start.fill_by_scores(Filling::Emptiest);
     let jittered = seeds.take_while(|_| !start.must_stop()).map(|seed| start.with_jitter(seed));
     let mut spread = [start.clone()].into_iter().chain(jittered).map(attempt);
     if let Some(enough) = spread.find(is_enough) {

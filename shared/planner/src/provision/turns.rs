@@ -2,7 +2,7 @@
 
 use super::assignment::{Assignment, unplaced};
 use super::packer::Packer;
-use super::{gangs, repack, strategy};
+use super::{gangs, repack};
 use crate::demand::{Demand, Destination, GangDemand, Source};
 use crate::view::ClusterView;
 
@@ -46,8 +46,7 @@ impl<'a> Turns<'a> {
         early.iter().for_each(|gang| placed[*gang] = Some(gangs::pack(&mut packer, &gangs[*gang])));
         let (first, repacked) =
             pods.split_at(pods.partition_point(|it| it.source.destination() != Destination::Supply));
-        let (mut packer, mut of_pods) = strategy::pack(packer, first);
-        of_pods.extend(repack::pack(&mut packer, view, repacked));
+        let (mut packer, of_pods) = repack::pack_after(packer, view, first, repacked);
         let of_gangs =
             placed.into_iter().zip(gangs).map(|(it, gang)| it.unwrap_or_else(|| gangs::pack(&mut packer, gang)));
         Self { of_gangs: of_gangs.collect(), of_pods, packer }

@@ -60,7 +60,13 @@ pub struct BlockedSaving {
 /// Stops looking for more once `must_stop` says so.
 pub fn savings(snapshot: &Snapshot, stored: &StoredState, now: Timestamp, must_stop: &dyn Fn() -> bool) -> Savings {
     let is_estimated = snapshot.groups.iter().any(|group| group.has_estimated_prices);
-    let stored = StoredState { undone: BTreeMap::new(), replacements: Vec::new(), ..stored.clone() };
+    let stored = StoredState {
+        undone: BTreeMap::new(),
+        refuted: BTreeMap::new(),
+        recent_moves: BTreeMap::new(),
+        replacements: Vec::new(),
+        ..stored.clone()
+    };
     let mut cluster = without_waits(snapshot.clone());
     let Settled { before, after, moves, mut kept } = settle(&mut cluster, &stored, now, must_stop);
 

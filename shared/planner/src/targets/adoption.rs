@@ -53,5 +53,7 @@ pub(super) fn wish(group: &GroupView, view: &ClusterView, covering: Option<Units
         group.kind != GroupKind::AutoScaling && !group.replaces_at_risk_spot && surplus >= heaviest
     };
     let adopt = |to| Action::Adopt { group: group.name.clone(), from: group.target, to };
-    Effects::of(covering.filter(|_| is_ours || has_uncovered_member()).map(adopt))
+    // A read that shows a fleet's new target can still list a member that has gone, and to cover that would buy one.
+    let can_wait = group.kind != GroupKind::AutoScaling && view.stored_group(group).write.is_some();
+    Effects::of(covering.filter(|_| !can_wait && (is_ours || has_uncovered_member())).map(adopt))
 }

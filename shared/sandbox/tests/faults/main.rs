@@ -2,7 +2,7 @@
 //!
 //! `SPOTFALL_HISTORIES` sets how many are played, from `SPOTFALL_FIRST_SEED` on, and `SPOTFALL_WITH` keeps only those
 //! whose scenario has that word. `SPOTFALL_SEED` plays one and, if it fails, prints the smallest scenario that fails in
-//! the same way. `SPOTFALL_LOG` adds the engine's log.
+//! the same way. `SPOTFALL_LOG` adds the engine's log, and `SPOTFALL_UNTIL` stops it at that time, such as `8m43s`.
 
 mod generate;
 mod shrink;
@@ -67,6 +67,9 @@ fn show(mut draw: Draw) {
         }
         draw = shrink::shrink(draw, fails);
     }
+    if let Ok(time) = std::env::var("SPOTFALL_UNTIL") {
+        draw.scenario["duration"] = json!(time);
+    }
     if std::env::var_os("SPOTFALL_LOG").is_some() {
         tracing_subscriber::fmt().with_timer(VirtualTime::default()).with_target(false).init();
     }
@@ -78,6 +81,10 @@ fn show(mut draw: Draw) {
             "{} {} in {} of group {}, from {}: {:?}",
             it.id, it.machine.name, it.zone, it.group, it.launched, it.ended_by
         );
+    }
+    for node in &history.cluster.nodes {
+        let pods = history.cluster.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name));
+        println!("{} runs {:?}", node.name, Vec::from_iter(pods.map(|pod| &pod.name)));
     }
     history.hardships.iter().for_each(|it| println!("{}: {}", it.pod, it.cause));
     println!("{}", json!(history.plan));
@@ -94,6 +101,7 @@ fn fault_histories_break_no_promise() {
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
     let word = std::env::var("SPOTFALL_WITH").ok();
     let is_wanted = |seed: &u64| word.as_ref().is_none_or(|word| Draw::of(*seed).scenario.to_string().contains(word));
+    assert!((first..first + count).any(|seed| is_wanted(&seed)), "no scenario has the word in SPOTFALL_WITH");
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|it| *it < first + count).filter(is_wanted) {

@@ -8,6 +8,7 @@ pub(super) const RULES: Rules = Rules {
     source: |_| Source::Consolidate,
     group_size: GroupSize::Shrinks,
     balance: Balance::Preferred,
+    is_optional: false,
     evicts: false,
     ..Rules::DEFAULT
 };

@@ -5,8 +5,13 @@ use spotfall_model::{Cause, NoticeKind, Removal, Timestamp};
 use crate::disruption::rules::{Candidate, Proposal, Rules, Trigger};
 use crate::view::{ClusterView, NodeView, is_imminent};
 
-pub(super) const RULES: Rules =
-    Rules { trigger: Trigger::Voluntary(propose), waits_for_new_nodes: true, has_recovered, ..Rules::DEFAULT };
+pub(super) const RULES: Rules = Rules {
+    trigger: Trigger::Voluntary(propose),
+    is_optional: false,
+    waits_for_new_nodes: true,
+    has_recovered,
+    ..Rules::DEFAULT
+};
 
 pub(super) const DUE_RULES: Rules = Rules { trigger: Trigger::Forced(deadline), revise, ..Rules::FORCED };
 

@@ -11,6 +11,7 @@ const PRESUMED_DEAD: SignedDuration = SignedDuration::from_mins(5);
 pub(super) const RULES: Rules = Rules {
     trigger: Trigger::Voluntary(propose),
     balance: Balance::Ignored,
+    is_optional: false,
     has_recovered,
     gives_up_dead_pods: true,
     ..Rules::DEFAULT

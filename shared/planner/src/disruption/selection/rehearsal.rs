@@ -87,6 +87,9 @@ impl<'a> Selector<'_, 'a> {
     fn remove_without_drain(&mut self, nodes: &[NodeId], rules: &Rules) -> Result<(), KeepReason> {
         let remove = |packer: &mut Packer| nodes.iter().for_each(|node| packer.remove_node(*node));
         if nodes.iter().any(|node| self.headroom.holders.contains(node)) {
+            // Until the nodes that are coming for it have joined, it is a guess how much of it has room without them.
+            let awaited = self.headroom.awaited().filter(|_| rules.group_size == GroupSize::Shrinks);
+            awaited.map_or(Ok(()), |name| Err(KeepReason::Headroom { name: name.to_owned() }))?;
             self.rehearsals_left = self.rehearsals_left.checked_sub(1).ok_or(KeepReason::Queued)?;
             let mut packer = self.packer.clone();
             remove(&mut packer);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::Replacement;
-use spotfall_model::{Cause, KeepReason, SignedDuration, Step};
+use spotfall_model::{Cause, KeepReason, Resources, SignedDuration, Step};
 
 use super::{REHEARSALS, Selector};
 use crate::disruption::blockers::check_consent;
@@ -23,6 +23,7 @@ impl<'a> Selector<'_, 'a> {
     pub(super) fn enter_search(&mut self, node: &'a NodeView<'a>, owner: Membership) -> KeepReason {
         let verdict = (self.groups[owner.group.id].check_spare(owner.member, GroupSize::Shrinks))
             .and_then(|()| check_consent(node, self.view))
+            .and_then(|()| self.check_patience(node))
             .and_then(|()| self.budgets.check(node))
             .and_then(|()| self.node_budgets.check(Cause::Consolidation, 1));
         self.searched.extend(verdict.is_ok().then_some(node.id));
@@ -56,9 +57,8 @@ impl<'a> Selector<'_, 'a> {
             if option == Some(None) || nodes.iter().any(is_taken) {
                 continue;
             }
-            let (ids, buys) = (nodes.iter().map(|node| node.id).collect(), option.flatten());
-            match (self.attempt(Cause::Consolidation, &Command { nodes: ids, after: None, buys }), &nodes[..]) {
-                (Ok(()), _) => {
+            match (self.attempt_move(&nodes, option.flatten()), &nodes[..]) {
+                (Ok(buys), _) => {
                     spot_pools.note_move(&nodes, buys.map(|id| self.packer.option(id)));
                     self.replacements.extend(buys.map(|id| self.replacement(&nodes, id)));
                 }
@@ -67,6 +67,18 @@ impl<'a> Selector<'_, 'a> {
             }
         }
         reasons
+    }
+
+    /// Returns what it buys. The search knows nothing of the new nodes of earlier moves, which may hold these pods too.
+    fn attempt_move(&mut self, nodes: &[&NodeView], buys: Option<OptionId>) -> Result<Option<OptionId>, KeepReason> {
+        let mut needs = Resources::default();
+        nodes.iter().flat_map(|node| node.running_pods()).for_each(|pod| needs += &pod.spec.requests);
+        let may_share = buys.is_some() && self.packer.free_on_planned_nodes().any(|free| needs.fits_in(free));
+        let mut attempt = |buys| {
+            let command = Command { nodes: nodes.iter().map(|node| node.id).collect(), after: None, buys };
+            self.attempt(Cause::Consolidation, &command).map(|()| buys)
+        };
+        if may_share { attempt(None).or_else(|_| attempt(buys)) } else { attempt(buys) }
     }
 
     /// The scheduler gives a new node to whichever pods come first, so what one move has counted on could go to the next.
