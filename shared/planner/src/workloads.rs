@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::{StoredWorkload, Unbound};
-use spotfall_model::{Market, Obstacle, PodSpec, Timestamp, Unplaced};
+use spotfall_model::{Market, Obstacle, Timestamp, Unplaced};
 
 use crate::demand::purchases::{Purchase, is_overdue, last_purchase};
 use crate::demand::{MarketPolicy, Source};
@@ -11,7 +11,7 @@ use crate::effects::Effects;
 use crate::ids::InstanceId;
 use crate::provision::{Assignment, LaunchOption, Packer, Placement, Provision};
 use crate::targets::Targets;
-use crate::view::{ClusterView, NodeView};
+use crate::view::ClusterView;
 
 /// Workloads past this many are not remembered, and fail over when their groups are held off.
 const MOST_WORKLOADS: usize = 10_000;
@@ -157,17 +157,14 @@ impl<'a> WorkloadPass<'_, 'a> {
     }
 
     /// Times a pod that the scheduler refuses although it seems to fit. While nodes are on their way for
-    /// its workload, or a replica is still on a node that is leaving, the refusal may have a cause that is about to pass.
+    /// its workload, the refusal may have a cause that is about to pass.
     fn note_unbound(&self, stored: &mut StoredWorkload) {
         let Self { view, pending, .. } = self;
         if pending.iter().flat_map(|it| it.pods()).any(|pod| is_overdue(stored, pod, view)) {
             return;
         }
         let is_calm = pending.iter().all(|it| matches!(it.placement, Placement::Usable(_) | Placement::Nowhere(_)));
-        let is_leaving = |(node, _): &(&NodeView, _)| node.workload_pods().any(|pod| pod.spec.workload == self.name);
-        let is_kept_out = |pod: &PodSpec| !pod.anti_affinity.is_empty() && view.leaving().iter().any(is_leaving);
-        let fitting =
-            pending.iter().filter(|it| is_calm && it.placement.node().is_some() && !is_kept_out(it.demand.template));
+        let fitting = pending.iter().filter(|it| is_calm && it.placement.node().is_some());
         let refused: Vec<_> = fitting.flat_map(|it| it.pods()).filter(|pod| pod.unschedulable.is_some()).collect();
         stored.unbound = (stored.unbound.take().filter(|unbound| refused.iter().any(|pod| pod.uid == unbound.pod)))
             .or_else(|| refused.first().map(|pod| Unbound { pod: pod.uid.clone(), since: view.now }));

@@ -33,6 +33,7 @@ pub(crate) use repack::unordered;
 pub(crate) use supply::{drains_in_turn, fit_at_once};
 pub(crate) use timer::Timer;
 
+use self::assignment::unplaced;
 use self::turns::Turns;
 use crate::demand::{Demand, Demands};
 use crate::ids::NodeId;
@@ -59,10 +60,31 @@ pub(crate) struct Provision<'a> {
 pub(crate) fn provision<'a>(
     view: &'a ClusterView<'a>,
     options: &'a LaunchOptions<'a>,
-    Demands { pods, gangs, headroom, .. }: &'a Demands<'a>,
+    demands: &'a Demands<'a>,
     timer: &'a Timer<'a>,
 ) -> Provision<'a> {
-    let mut packer = Packer::new(view, options, timer);
+    let first = place(Packer::new(view, options, timer), demands, timer);
+    // Pods take whichever node is on its way, so the next pass would give them the headroom's and buy that again.
+    let taken = first.without_headroom.as_ref().map(|it| first.packer.other_kinds_than(it)).unwrap_or_default();
+    let again = (!taken.is_empty()).then(|| Packer::new(view, options, timer).with_empty_nodes(&taken)).flatten();
+    again.map(|packer| place(packer, demands, timer)).filter(|it| it.buys_less_for_pods_than(&first)).unwrap_or(first)
+}
+
+impl Provision<'_> {
+    /// It does without some kind of node, and has no more of them in all.
+    fn buys_less_for_pods_than(&self, other: &Self) -> bool {
+        self.packer.orders().count() < other.packer.orders().count()
+            && self.packer.node_count() <= other.packer.node_count()
+            && unplaced(&self.assignments) <= unplaced(&other.assignments)
+    }
+}
+
+fn place<'a>(
+    mut packer: Packer<'a>,
+    Demands { pods, gangs, headroom, .. }: &'a Demands<'a>,
+    timer: &Timer,
+) -> Provision<'a> {
+    let view = packer.view();
     let off_limits = headroom::in_the_way_of(pods, headroom.iter().collect(), &packer);
     packer.keep_moves_off(off_limits.clone());
     let Turns { mut packer, of_pods: mut assignments, of_gangs } = turns::pack(packer, pods, gangs, view);

@@ -333,6 +333,19 @@ impl<'a> Packer<'a> {
         None
     }
 
+    /// If `earlier` buys too: an option for each node that is bought here through one that it does not use.
+    pub(super) fn other_kinds_than(&self, earlier: &Self) -> Vec<OptionId> {
+        let is_other = |id: OptionId, it: &LaunchOption| {
+            earlier.state.orders[id].bins == 0 && !it.is_ordered && it.is_one_bin_an_instance()
+        };
+        let others = self.options().filter(|(id, option, bins)| *bins > 0 && is_other(*id, option) && earlier.buys());
+        others.flat_map(|(id, _, bins)| std::iter::repeat_n(id, bins)).collect()
+    }
+
+    pub(super) fn with_empty_nodes(mut self, options: &[OptionId]) -> Option<Self> {
+        options.iter().try_for_each(|id| self.add_empty_node(*id)).map(|()| self)
+    }
+
     fn add_empty_nodes_of(&mut self, other: &Self) -> Option<()> {
         for (id, _, bins) in other.options() {
             (self.state.orders[id].bins..bins).try_for_each(|_| self.add_empty_node(id))?;

@@ -49,6 +49,8 @@ pub(super) fn simulate<'a>(view: &'a ClusterView<'a>) -> Supply<'a> {
         if drains_in_turn(node, view) || waits_for_replacements(node, view) {
             let pods: Vec<_> = node.pods.iter().copied().filter(|pod| !pod.is_terminating()).collect();
             draining.insert(node.name().as_str(), simulation.add_node(node.node, profile(node, view), &pods));
+        } else if lingers(node, view) {
+            draining.insert(node.name().as_str(), simulation.add_node(node.node, profile(node, view), &node.pods));
         }
         if matches!(node.lifecycle, Lifecycle::Leaving(_) | Lifecycle::Gone) {
             continue;
@@ -117,6 +119,13 @@ pub(crate) fn drains_in_turn(node: &NodeView, view: &ClusterView) -> bool {
 fn waits_for_replacements(node: &NodeView, view: &ClusterView) -> bool {
     let is_draining = node.removal().is_some_and(|it| it.step == Step::Draining && !it.cause.is_forced());
     is_draining && view.stored.evicted.contains_key(node.name())
+}
+
+/// The scheduler counts a node and its stuck pods until its instance has gone, which a load balancer or another tool's
+/// hook can put off for long.
+fn lingers(node: &NodeView, view: &ClusterView) -> bool {
+    let will_be_held = !node.node.is_ready && node.owner.is_some_and(|it| it.group.has_other_hooks);
+    node.removal().is_some_and(|it| will_be_held || (it.step == Step::Ending && view.is_slow_to_end(it)))
 }
 
 /// A young node keeps room for the DaemonSet pods that have not reached it yet.

@@ -111,3 +111,71 @@ fn maintenance_that_is_put_off_or_over_forces_nothing() {
     assert!(fate_after(Some(notice(NoticeKind::Maintenance, ago(-86_400)))).starts_with("stays"));
     assert!(fate_after(Some(notice(NoticeKind::MaintenanceOver, NOW))).starts_with("stays"));
 }
+
+#[test]
+fn a_drain_that_lost_its_room_is_not_tried_again_until_the_pods_change() {
+    let record = json!({ "cause": "underused", "step": "preparing", "since": ago(6), "deadline": ago(-600) });
+    let leaving = json!({ "metadata>annotations": { "spotfall/removal": record.to_string() } });
+    let undone = decide(&cluster(json!({ "spec>nodeSelector": { "only": "here" } }), leaving));
+    assert!(actions(&undone)[0].starts_with("keep node-0 after all"));
+
+    let fate_after = |minutes: i64, new_pods| {
+        let mut documents = cluster(json!({}), json!({}));
+        documents.push(pods("new", new_pods, json!({ "cpu": "100m" }), json!({ "spec>nodeName": "node-1" })));
+        let decision = spotfall_planner::plan(&snapshot(&documents), &undone.memory, Mode::Active, ago(-60 * minutes));
+        decision.plan.nodes[0].fate.0.to_string()
+    };
+    assert!(fate_after(20, 0).starts_with("stays: its last removal was undone"));
+    assert!(fate_after(20, 1).starts_with("leaves") && fate_after(61, 0).starts_with("leaves"));
+}
+
+/// The scheduler would keep `web` away from its replicas on the emptier node, and give it the only room for `api`.
+#[test]
+fn a_consolidation_is_rehearsed_with_the_schedulers_default_spreading() {
+    let fate_beside = |neighbour: &str| {
+        let on = |node: &str| json!({ "spec>nodeName": node });
+        let pinned = |user: &str| json!({ "metadata>annotations": { "karpenter.sh/do-not-disrupt": "true" }, "metadata>labels": { "for": user } });
+        let mut replicas = pods(neighbour, 3, json!({ "cpu": "500m" }), on("node-1"));
+        replicas["items"].as_array_mut().unwrap().remove(0);
+        fate(&[
+            group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"; 3])),
+            config_map("spotfall", json!({ "consolidation": "true" })),
+            node(0, 7200, json!({}), json!({})),
+            node(1, 7200, json!({}), pinned("any")),
+            node(2, 7200, json!({}), pinned("api")),
+            pods("web", 1, json!({ "cpu": 1 }), on("node-0")),
+            pods(
+                "api",
+                1,
+                json!({ "cpu": "900m" }),
+                json!({ "spec>nodeName": "node-0", "spec>nodeSelector": { "for": "api" } }),
+            ),
+            replicas,
+            pods("large", 1, json!({ "cpu": "2500m" }), on("node-2")),
+        ])
+    };
+    assert_eq!(fate_beside("other"), "leaves: its pods can run for less");
+    assert_eq!(fate_beside("web"), "stays: default/api-0 fits nowhere else");
+}
+
+#[test]
+fn a_node_that_is_slow_to_end_still_counts_for_spread() {
+    let nodes_ordered = |seconds: i64| {
+        let record = json!({ "cause": "empty", "step": "ending", "since": ago(seconds), "deadline": ago(-60) });
+        let host = |name: &str| json!({ "metadata>labels": { "kubernetes.io/hostname": name } });
+        let spread = json!({ "spec>topologySpreadConstraints": [{
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": { "matchLabels": { "app": "web" } },
+        }] });
+        let (mut web, mut state) = (pods("web", 2, json!({ "cpu": 1 }), spread), members("nodes", &["m5.xlarge"; 2]));
+        web["items"][0]["spec"]["nodeName"] = json!("node-1");
+        (state["DesiredCapacity"], state["Instances"][0]["LifecycleState"]) = (json!(1), json!("Terminating"));
+        let ending = with(
+            node(0, 7200, json!({}), host("node-0")),
+            json!({ "metadata>annotations": { "spotfall/removal": record.to_string() } }),
+        );
+        let nodes = [ending, node(1, 7200, json!({}), host("node-1"))];
+        orders(&decide(&[&[group("nodes", &["m5.xlarge"], state), web], &nodes[..]].concat())).len()
+    };
+    assert_eq!((nodes_ordered(10), nodes_ordered(600)), (0, 1));
+}

@@ -158,5 +158,11 @@ pub(super) fn was_headroom(leaving: &Node, Sight { cluster, cloud, weather, .. }
     let is_empty = |node: &Node| node.marks.removal.is_some_and(|it| it.cause == Cause::Empty);
     let before = without(&whole, |node| is_empty(node) && node.name != leaving.name);
     let fits = |cluster: &ClusterState| fit(&all, cluster, |node| node.is_ready);
-    fits(&whole) && fits(&before) && !fits(&without(&whole, is_empty)) && !fit_once_drained(&all, cluster)
+    // Room that is there only once another entry's pods have come is none.
+    let each_fits_alone = || all.chunks(1).all(|entry| fit(entry, &whole, |node| node.is_ready));
+    fits(&whole)
+        && fits(&before)
+        && each_fits_alone()
+        && !fits(&without(&whole, is_empty))
+        && !fit_once_drained(&all, cluster)
 }

@@ -158,8 +158,9 @@ fn empty(sight: Sight) -> Vec<Lag> {
     let is_hindered = is_much_unready(sight) || sight.weather.hindrance.is_some_and(|last| cloud.now < last + TICK);
     let mut sizes = BTreeMap::new();
     let lag = |node: &Node| {
-        let instance =
-            sight.instance_of(node).filter(|it| it.is_live() && sight.workload_pods(node).next().is_none())?;
+        let instance = sight
+            .instance_of(node)
+            .filter(|it| it.is_live() && sight.workload_pods(node).next().is_none() && !is_headroom(node))?;
         let (group, members) = (&cloud.groups[instance.group].spec, cloud.members(instance.group));
         let (live, on_demand) = *sizes.entry(instance.group).or_insert_with(|| {
             (
@@ -177,7 +178,7 @@ fn empty(sight: Sight) -> Vec<Lag> {
         let is_filled = live >= cloud.latest_target(instance.group);
         Some(Lag {
             complaint: format!("{} was paid for while it was empty", node.name),
-            can_be_helped: is_spare && is_filled && !is_left_alone && !is_hindered && !is_headroom(node),
+            can_be_helped: is_spare && is_filled && !is_left_alone && !is_hindered,
             allowed: settings.scale_down_interval + settings.empty_time + TICK * 4 + kept_for,
         })
     };

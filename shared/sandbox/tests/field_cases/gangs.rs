@@ -198,3 +198,25 @@ fn a_request_under_a_limit_is_bought_from_the_group_that_counts_least() {
     );
     assert_eq!((count_of(&history, "Provisioned=True"), pending(&history)), (1, 0));
 }
+
+#[test]
+fn under_max_nodes_a_gang_gets_larger_on_demand_nodes_before_it_gets_none() {
+    let history = play(
+        "{duration: 5m, settings: {max-nodes: 4}, groups: [{name: small, market: spot}, {name: large, types: [m5.2xlarge]}],
+          workloads: [{name: train, cpu: 3, replicas: 6, gang: 6}]}",
+    );
+    assert_eq!((history.targets(), pending(&history)), (vec![2, 2], 0));
+}
+
+#[test]
+fn an_instance_that_never_joins_does_not_keep_the_protection_that_it_got_for_a_gang() {
+    let history = play(
+        "{duration: 40m, groups: [{name: nodes, market: spot}], workloads: [{name: train, cpu: 3, gang: 2}],
+          timeline: [{at: 10s, outage: {launches: never-join}}, {at: 70s, set-target: {group: nodes, to: 2}},
+                     {at: 100s, scale: {workload: train, replicas: 2}}, {at: 5m, scale: {workload: train, replicas: 0}}]}",
+    );
+    assert_eq!(
+        Vec::from_iter(history.cloud.instances.iter().map(|it| (it.is_running(), it.protected))),
+        [(true, false); 2]
+    );
+}

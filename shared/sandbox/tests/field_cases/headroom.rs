@@ -228,3 +228,23 @@ fn one_entry_opens_no_zone_that_would_cost_another_its_room() {
     );
     assert_eq!((history.targets(), history.cloud.instances.len()), (vec![2], 2));
 }
+
+#[test]
+fn no_small_node_is_bought_for_a_pod_that_will_land_on_one_of_the_headrooms() {
+    let history = play(
+        "{duration: 5m, settings: {headroom: '[{name: spare, cpu: 3, memory: 1Gi, pods: 2}]'}, workloads: [{name: web, replicas: 1}],
+          groups: [{name: large, market: spot}, {name: small, kind: spot-fleet, market: spot, types: [m5.large]}]}",
+    );
+    assert_eq!((history.targets(), history.cloud.instances.len()), (vec![3, 0], 3));
+}
+
+#[test]
+fn headroom_that_follows_new_pods_waits_until_the_scheduler_has_placed_them() {
+    let history = play(
+        "{seed: 26043875, duration: 3m, settings: {headroom: '[{name: spare, pods: 2, workload: Deployment/web}]'},
+          groups: [{name: nodes, size: 2, zones: [a, b, c]}],
+          workloads: [{name: web, replicas: 5, spec: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+            [{topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: web}}}]}}}}]}",
+    );
+    assert_eq!((history.cloud.instances.len(), pending(&history)), (4, 0));
+}

@@ -94,3 +94,22 @@ fn rescued_pods_fill_one_new_node_before_the_reservation_tempts_them_to_another(
     );
     assert_eq!(history.cloud.instances.len(), 2);
 }
+
+#[test]
+fn two_moves_of_one_pass_share_a_new_reserved_node() {
+    let history = play(
+        "{duration: 10m, settings: {consolidation: true, disruption-percent: 100}, workloads: [{name: web, cpu: 2, replicas: 2}],
+          groups: [{name: old, size: 2}, {name: reserved, types: [m5.2xlarge], reservation: {count: 5}}]}",
+    );
+    assert_eq!((history.cloud.instances.len(), history.targets()), (3, vec![0, 1]));
+}
+
+#[test]
+fn a_pod_that_only_hopes_for_a_zone_does_not_undo_the_move_that_ordered_there() {
+    let history = play(
+        "{duration: 10m, settings: {consolidation: true},
+          groups: [{name: paid, launch-configuration: true, zones: [a, b], size: 1, tags: {spotfall/prepaid: '2'}}, {name: old, size: 1}],
+          workloads: [{name: web, cpu: 3, replicas: 2}, {name: db, replicas: 1, volume-zone: a, annotations: {spotfall/on-demand: never}}]}",
+    );
+    assert_eq!((history.targets(), count_of(&history, "keeps")), (vec![2, 0], 0));
+}

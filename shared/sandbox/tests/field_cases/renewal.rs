@@ -64,3 +64,17 @@ fn no_node_is_bought_for_a_renewal_that_az_rebalance_would_spoil() {
     );
     assert_eq!((history.cloud.instances.len(), history.evicted_pods, pending(&history)), (2, 0, 0));
 }
+
+#[test]
+fn a_pod_that_has_been_moved_three_times_in_a_row_rests_for_half_an_hour() {
+    let evictions_within = |duration: &str| {
+        let releases = [2, 8, 14, 20].map(|minute| format!("{{at: {minute}m, new-template: {{group: nodes}}}}"));
+        let history = play(&format!(
+            "{{duration: {duration}, settings: {{replace-drifted: true}}, groups: [{{name: nodes, size: 1}}],
+              workloads: [{{name: web, replicas: 1}}], timeline: [{}]}}",
+            releases.join(", ")
+        ));
+        history.evicted_pods
+    };
+    assert_eq!((evictions_within("44m"), evictions_within("55m")), (3, 4));
+}
