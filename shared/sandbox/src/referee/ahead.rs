@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use spotfall_model::{
-    Amount, BufferShape, Cause, ClusterState, Headroom, Node, PodSpec, ProvisioningRequest, REMOVAL_TAINT,
+    Amount, BufferShape, Cause, ClusterState, Headroom, Node, Pod, PodSpec, ProvisioningRequest, REMOVAL_TAINT,
     RequestState, Timestamp, labels,
 };
 
@@ -137,7 +137,10 @@ pub(super) fn judge_provisioning(
 /// Whether pods or requests may be waiting for what the headroom takes of a limit.
 pub(super) fn must_give_way(cluster @ ClusterState { settings, .. }: &ClusterState) -> bool {
     let has_limit = settings.max_nodes.or(settings.max_memory_gib).is_some() || !settings.max_gpus.is_empty();
-    has_limit && (cluster.pods.iter().any(|pod| pod.node.is_none()) || open_requests(cluster).next().is_some())
+    let is_leaving =
+        |name: &String| cluster.nodes.iter().any(|node| node.name == *name && node.marks.removal.is_some());
+    let needs_node = |pod: &Pod| !pod.spec.controller.is_per_node() && pod.node.as_ref().is_none_or(is_leaving);
+    has_limit && (cluster.pods.iter().any(needs_node) || open_requests(cluster).next().is_some())
 }
 
 /// For an empty node that has just been marked as leaving.

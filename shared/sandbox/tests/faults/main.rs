@@ -21,6 +21,7 @@ use tracing_subscriber::fmt::time::FormatTime;
 use crate::generate::Draw;
 
 const QUICK_HISTORIES: u64 = 1000;
+const RENEWAL: SignedDuration = SignedDuration::from_mins(5);
 const OVERTIME: SignedDuration = SignedDuration::from_mins(20);
 
 /// A history that is still in motion at its end gets more time, in which the referee's bounds still hold.
@@ -29,7 +30,12 @@ fn play(scenario: &Scenario) -> Result<History, String> {
     if history.loose_ends.is_empty() || !history.violations.is_empty() || scenario.duration < OVERTIME {
         return Ok(history);
     }
-    spotfall_sandbox::run(&Scenario { duration: scenario.duration + OVERTIME, ..scenario.clone() }, |_| {})
+    let with =
+        |more| spotfall_sandbox::run(&Scenario { duration: scenario.duration + more, ..scenario.clone() }, |_| {});
+    let history = with(OVERTIME)?;
+    // Nodes go on expiring, so both ends can fall in a renewal.
+    let may_be_renewing = !history.cluster.settings.max_node_age.is_zero() && !history.loose_ends.is_empty();
+    if may_be_renewing && history.violations.is_empty() { with(OVERTIME + RENEWAL) } else { Ok(history) }
 }
 
 fn objections(scenario: &Scenario) -> Result<Vec<String>, String> {
