@@ -35,17 +35,17 @@ pub(super) fn choose(viable: &[OptionId], state: &PackingState, waiting: Waiting
     };
     // As a last resort, a node that may be interrupted is better than one that may never join.
     let rank = |id: OptionId| {
+        let left_over = left_over(id);
         let option = &options[id];
         let is_prepaid = state.is_prepaid(id) && option.is_meant_for(waiting.demand.template);
         // A gang that is left short does not start at all.
-        let is_enough = !waiting.demand.is_in_gang || left_over(id).is_none_or(|pods| pods == 0);
+        let is_enough = !waiting.demand.is_in_gang || left_over.is_none_or(|pods| pods == 0);
         let preference = (is_prepaid, option.group.priority, Reverse(option.market), Reverse(misses(option)));
-        (!option.may_not_join, is_enough, preference)
+        (!option.may_not_join, is_enough, preference, Reverse(left_over))
     };
-    let top = viable.iter().map(|id| rank(*id)).max()?;
-    let mut peers: Vec<_> = viable.iter().copied().filter(|id| rank(*id) == top).collect();
-    let least = peers.iter().map(|id| left_over(*id)).min()?;
-    peers.retain(|id| left_over(*id) == least);
+    let ranks: Vec<_> = viable.iter().map(|id| rank(*id)).collect();
+    let top = ranks.iter().max()?;
+    let peers: Vec<_> = viable.iter().zip(&ranks).filter(|(_, rank)| *rank == top).map(|(id, _)| *id).collect();
     if let [only] = peers[..] {
         return Some(only);
     }

@@ -12,7 +12,7 @@ use spotfall_simulator::Placer;
 use super::assignment::{Assignment, Placement};
 use super::choice::{Waiting, choose};
 use super::options::LaunchOption;
-use super::siblings::{Siblings, are_spread_by_default};
+use super::siblings::Siblings;
 use super::state::{Filling, PackingState};
 use super::tiers::{Tier, tiers};
 use super::{explain, mix};
@@ -56,12 +56,9 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
     pub(super) fn new(state: &'p mut PackingState<'a>, filters: Placer<'p, 'a>, demand: &'d Demand<'a>) -> Self {
         let tiers = tiers(demand);
         let (queues, fits) = (vec![VecDeque::new(); tiers.len() + 1], BTreeMap::new());
-        let siblings = (state.filling == Filling::AsScheduler && are_spread_by_default(demand.template)).then(|| {
-            let (mut siblings, slots) =
-                (Siblings::default(), state.residents.of(demand.template, &state.slots, state.view));
-            slots.into_iter().filter(|id| state.vacancies.is_open(*id)).for_each(|id| siblings.add(id, &state.slots));
-            siblings
-        });
+        let PackingState { residents, slots, view, vacancies, filling, .. } = &*state;
+        let siblings = || residents.siblings_of(demand.template, slots, view, |slot| vacancies.is_open(slot));
+        let siblings = (*filling == Filling::AsScheduler).then(siblings).flatten();
         Self {
             state,
             filters,
