@@ -38,9 +38,10 @@ pub(crate) fn follow<'a>(view: &ClusterView<'a>, demands: &Demands<'a>, provisio
         placed.entry(names[&std::ptr::from_ref(assignment.demand)]).or_default().0.push(assignment);
     }
 
-    let waiting = provision.assignments.iter().filter(|it| it.demand.waits_alone());
-    let mut nodes = waiting.filter_map(|it| it.placement.node());
-    let is_settling = nodes.any(|node| !view.has_passed(view.nodes[node].node.since, view.settings.settle_time));
+    let of_source = |source| provision.assignments.iter().filter(move |it| it.demand.source == source);
+    let mut nodes = of_source(Source::Pending).chain(of_source(Source::Request)).filter_map(|it| it.placement.node());
+    let is_settling = of_source(Source::Pending).next().is_some()
+        && nodes.any(|node| !view.has_passed(view.nodes[node].node.since, view.settings.settle_time));
     let mut gangs = Gangs { effects: Effects::default(), stored: view.stored.gangs.clone(), is_settling };
     gangs.stored.retain(|name, _| placed.contains_key(name) || view.cluster.incomplete);
     for (name, placed) in &placed {

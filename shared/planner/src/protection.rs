@@ -77,7 +77,9 @@ impl GroupProtection {
             effects.warnings.push(format!("{}: AWS may end nodes whose pods cannot move: {reason}", group.name));
         }
         if self.guard.is_none() {
-            self.instances.extend(add.iter().chain(&lift).map(|instance| instance.id.clone()));
+            // One that only its Node records would begin another guard, and so on for ever.
+            let recorded = group.live_members().filter(|it| view.records_protection(it) == Some(true)).map(|it| &it.id);
+            self.instances.extend(add.iter().chain(&lift).map(|instance| &instance.id).chain(recorded).cloned());
         }
         if !add.is_empty() && self.refusal.as_ref().is_none_or(|it| view.now >= it.retry_at) {
             effects.actions.push(Action::Protect { group: group.name.clone(), instances: add });

@@ -30,6 +30,7 @@ pub(crate) fn remember<'a>(view: &'a ClusterView<'a>, provision: &Provision<'a>,
         by_workload.entry(&assignment.demand.template.workload).or_default().push(assignment);
     }
     let mut workloads = Workloads::default();
+    workloads.effects.look_again = may_be_robbed(provision).then(|| view.in_a_while());
     let is_headroom = |it: &&Assignment| it.demand.source == Source::Headroom;
     let has_all_headroom = provision.assignments.iter().filter(is_headroom).all(|it| it.placement.has_instance());
     for (name, all) in by_workload {
@@ -49,6 +50,14 @@ pub(crate) fn remember<'a>(view: &'a ClusterView<'a>, provision: &Provision<'a>,
         }
     }
     workloads
+}
+
+/// The scheduler gives a node that is coming for one pod just as gladly to another, for which none may be bought.
+fn may_be_robbed(provision: &Provision) -> bool {
+    let pending = || provision.assignments.iter().filter(|it| it.demand.source == Source::Pending);
+    let mut obstacles = pending().flat_map(|it| it.placement.obstacles());
+    obstacles.any(|it| matches!(it.obstacle.0, Obstacle::OnDemandForbidden | Obstacle::StillPatient { .. }))
+        && pending().any(|it| matches!(it.placement, Placement::Arriving(_)))
 }
 
 /// What this pass has done for one workload.
@@ -137,11 +146,14 @@ impl<'a> WorkloadPass<'_, 'a> {
         }
     }
 
-    /// Notes the orders that are placed in the hope of a zone, until all of the workload's pods have a node.
+    /// Notes the orders that are placed in the hope of a zone, until all of the workload's pods have a node or have gone.
     fn note_zone_attempts(&self, stored: &mut StoredWorkload) {
         // A drain that was hurried for want of more attempts would begin them all over again.
         let is_hurried = !self.view.revisions.all_at_once.is_empty();
-        if !is_hurried && !self.all.is_empty() && self.is_supplied {
+        let (cluster, has_tried) = (self.view.cluster, !stored.zone_attempts.is_empty());
+        let is_gone = || !cluster.incomplete && cluster.pods.iter().all(|pod| pod.spec.workload != self.name);
+        let is_over = if self.all.is_empty() { has_tried && is_gone() } else { !is_hurried && self.is_supplied };
+        if is_over {
             (stored.zone_attempts, stored.open_zone_attempts) = Default::default();
         }
         let speculative = self.all.iter().filter_map(|it| self.bought_through(it)).filter(|it| it.is_speculative);

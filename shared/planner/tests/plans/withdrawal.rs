@@ -17,3 +17,17 @@ fn a_target_is_not_lowered_until_every_member_can_be_protected() {
     assert_eq!(once_lapsed("Pending:Wait"), [""; 0]);
     assert_eq!(once_lapsed("InService"), ["withdraw what nodes has not filled, from 3 to 1"]);
 }
+
+#[test]
+fn a_protection_that_only_its_node_records_begins_one_guard_and_no_more() {
+    let mut changes = members("nodes", &["m5.xlarge"]);
+    changes["Instances"][0]["ProtectedFromScaleIn"] = json!(true);
+    let annotations = json!({ "spotfall/protected-until": ago(-60), "karpenter.sh/do-not-disrupt": "true" });
+    let node = node(0, 7200, json!({}), json!({ "metadata>annotations": annotations }));
+    let (snapshot, mut memory) = (snapshot(&[group("nodes", &["m5.xlarge"], changes), node]), StoredState::default());
+    let is_guarded_at = |minute: i64| {
+        memory = spotfall_planner::plan(&snapshot, &memory, Mode::Active, ago(-60 * minute)).memory;
+        !memory.guarded_groups().is_empty()
+    };
+    assert_eq!([0, 2, 4, 6].map(is_guarded_at), [true, false, false, false]);
+}
