@@ -1,4 +1,5 @@
-//! AWS's notices about instances. An event comes once, so the gravest for each instance is kept.
+//! AWS's notices about instances. An event comes once, so the gravest for each instance is kept, with the
+//! time of whatever ends the instance first.
 
 use std::collections::BTreeMap;
 
@@ -23,10 +24,20 @@ pub(super) fn note(stored: &mut StoredState, snapshot: &Snapshot, now: Timestamp
         match (stored.notices.get(&notice.instance).map(|known| known.kind), notice.kind) {
             // Maintenance can be put off to a new date, or end.
             (Some(NoticeKind::Maintenance), NoticeKind::Maintenance | NoticeKind::MaintenanceOver) => {}
+            (Some(NoticeKind::Interruption), NoticeKind::Maintenance) if now < notice.deadline => {
+                stored
+                    .notices
+                    .entry(notice.instance.clone())
+                    .and_modify(|it| it.deadline = it.deadline.min(notice.deadline));
+                continue;
+            }
             (Some(known), new) if known >= new => continue,
             _ => {}
         }
-        stored.notices.insert(notice.instance.clone(), notice.clone());
+        let is_overtaken = |it: &&Notice| it.kind == NoticeKind::Maintenance && notice.kind == NoticeKind::Interruption;
+        let maintenance = stored.notices.get(&notice.instance).filter(is_overtaken).filter(|it| now < it.deadline);
+        let deadline = maintenance.map_or(notice.deadline, |it| it.deadline.min(notice.deadline));
+        stored.notices.insert(notice.instance.clone(), Notice { deadline, ..notice.clone() });
         if notice.kind == NoticeKind::Interruption {
             let cause = format!("AWS reclaimed a spot {} in {}", pool.instance_type, pool.zone);
             hold_off(&mut stored.hold_offs, Scope::Pool(pool.clone()), &cause, true, &snapshot.cluster.settings, now);

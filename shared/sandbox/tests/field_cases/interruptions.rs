@@ -124,3 +124,12 @@ timeline: [{at: 0s, outage: {market: on-demand, zone: b}}, {at: 2m, recover: {}}
         (1, 0, vec![2])
     );
 }
+
+#[test]
+fn a_spot_warning_does_not_put_off_a_drain_for_maintenance_that_comes_first() {
+    let history = play(
+        "{duration: 12m, groups: [{name: spot, market: spot, size: 1, max: 1}], workloads: [{name: web, replicas: 1}],
+          timeline: [{at: 1m, schedule-maintenance: {in: 8m}}, {at: 8m, interrupt: {nodes: 1}}]}",
+    );
+    assert_eq!((history.killed.len(), history.evicted_pods), (0, 1));
+}
