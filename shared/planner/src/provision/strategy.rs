@@ -85,7 +85,10 @@ pub(super) fn pack<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> 
         return enough;
     }
     let cheapest = are_of_unlike_sizes(demands).then(|| with_cheapest_mix(start, &tight)).flatten();
-    cheapest.map(attempt).filter(is_no_worse).unwrap_or(tight)
+    // The mix was chosen without the pods that had room elsewhere. If those now take its nodes, more would be bought on top.
+    let nodes = cheapest.as_ref().map(Packer::node_count);
+    let is_as_chosen = |(packer, _): &Packing| Some(packer.node_count()) == nodes || packer.bill() <= tight.0.bill();
+    cheapest.map(attempt).filter(|it| is_no_worse(it) && is_as_chosen(it)).unwrap_or(tight)
 }
 
 /// Pending pods that hope for a zone must not take the order that was placed for a move. They get its node all the same,

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spotfall_model::{Cause, PodSpec, Timestamp};
+use spotfall_model::{Cause, Node, PodSpec, Timestamp};
 
 use super::ahead::Replicas;
 use super::room::slots;
@@ -24,16 +24,18 @@ pub(super) struct Orders {
 impl Orders {
     pub(super) fn note_demand(&mut self, sight @ Sight { cluster, cloud, .. }: Sight) {
         let doomed: BTreeSet<_> = cloud.running().filter(|it| is_doomed(it)).map(|it| &it.id).collect();
+        let is_doomed = |node: &Node| node.instance.as_ref().is_some_and(|id| doomed.contains(id));
         let leaving: BTreeMap<_, _> = (cluster.nodes.iter())
-            .filter(|node| node.marks.removal.is_some() || node.instance.as_ref().is_some_and(|id| doomed.contains(id)))
-            .map(|node| (&node.name, node.marks.removal.map(|removal| removal.cause.to_string())))
+            .filter(|node| node.marks.removal.is_some() || is_doomed(node))
+            // A doomed node's mark may still name the cause for which it began to leave.
+            .map(|node| (&node.name, node.marks.removal.map(|it| (it.cause.to_string(), is_doomed(node)))))
             .collect();
         let mut waiting = BTreeMap::new();
         for pod in cluster.pods.iter().filter(|pod| !pod.spec.controller.is_per_node()) {
             // Pods that wait for different causes are bought for on different terms.
             if let Some(cause) = pod.node.as_ref().map_or(Some(&None), |node| leaving.get(node)) {
                 waiting.entry((&pod.spec.workload, cause)).or_insert_with(|| (pod.spec.clone(), 0)).1 += 1;
-                if *cause != Some(Cause::Consolidation.to_string()) {
+                if *cause != Some((Cause::Consolidation.to_string(), false)) {
                     self.last_need = cloud.now;
                 }
             }

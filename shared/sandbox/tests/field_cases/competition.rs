@@ -259,3 +259,12 @@ fn a_likely_try_on_spot_is_not_ordered_again_while_it_is_open() {
     );
     assert!(history.launched("spot") <= 5, "{}", history.launched("spot"));
 }
+
+#[test]
+fn nothing_is_bought_on_top_of_a_mix_for_pods_that_had_room_elsewhere() {
+    let history = play(
+        "{duration: 30s, groups: [{name: spot, market: spot, zones: [a, b, c], az-rebalance: false}, {name: old, size: 1}],
+          workloads: [{name: large, cpu: 3, replicas: 5}, {name: small, replicas: 4, spec: {nodeSelector: {topology.kubernetes.io/zone: us-east-1a}}}]}",
+    );
+    assert_eq!(history.targets(), [6, 1]);
+}
