@@ -23,6 +23,20 @@ const FOLLOWER_CHECK: SignedDuration = SignedDuration::from_secs(5);
 /// After so many passes in a row that achieve nothing, the tick retries instead.
 const FUTILE_PASSES: u32 = 10;
 
+/// Lambda would retry the event only after a minute.
+async fn despite_throttling<T, F: Future<Output = Result<T, Fault>>>(
+    clock: Clock,
+    call: impl Fn() -> F,
+) -> Result<T, Fault> {
+    match call().await {
+        Err(Fault::Busy(_)) => {
+            clock.sleep(RETRY_PAUSE).await;
+            call().await
+        }
+        answer => answer,
+    }
+}
+
 pub struct Invocation {
     /// Unique, even among the retries of one event.
     pub id: String,
@@ -45,7 +59,7 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
                 }
             }
             let key = format!("{}/{}", invocation.id, keys.len());
-            self.store.note(&key, &signal, invocation.clock.now()).await?;
+            despite_throttling(invocation.clock, || self.store.note(&key, &signal, invocation.clock.now())).await?;
             keys.push(key);
         }
         let lease = match keys.first() {
@@ -90,7 +104,8 @@ impl<K: Cluster, C: Cloud, S: Store> Engine<'_, K, C, S> {
     }
 
     async fn take_lease<'a>(&'a self, invocation: &'a Invocation) -> Result<Option<Lease<'a, S>>, Fault> {
-        Lease::take(self.store, &invocation.id, invocation.clock, Condition::FreeAt(invocation.clock.now())).await
+        let Invocation { id, clock, .. } = invocation;
+        despite_throttling(*clock, || Lease::take(self.store, id, *clock, Condition::FreeAt(clock.now()))).await
     }
 
     /// The holder may be dead, and a warning cannot wait for the next tick.

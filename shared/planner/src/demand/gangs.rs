@@ -48,9 +48,10 @@ impl<'a> GangDemand<'a> {
         total
     }
 
-    /// Lowest can use the fewest nodes: it is tied to a zone, or its pods are large.
+    /// Lowest can use the fewest nodes: it is tied to a zone or to other pods, or its pods are large.
     pub(crate) fn choosiness(&self) -> impl Ord + use<> {
-        self.demands.iter().map(|it| (it.goes_anywhere(), Reverse(Price::estimate(&it.template.requests)))).min()
+        let is_free = |demand: &Demand| demand.goes_anywhere() && demand.template.affinity.is_empty();
+        self.demands.iter().map(|it| (is_free(it), Reverse(Price::estimate(&it.template.requests)))).min()
     }
 
     /// Lowest is placed first. Among equals, one that nodes are coming for keeps them.

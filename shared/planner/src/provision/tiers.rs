@@ -72,8 +72,9 @@ pub(super) fn tiers(demand: &Demand) -> Vec<Tier> {
             let [ordered, on_demand, hoped_for, new_hope] = any_market.map(|tier| tier.on(Market::OnDemand));
             let direct_spot = Tier { direct_only: true, ..new.on(Market::Spot) };
             // Spot in the right zone is surer than on-demand in a zone of AWS's choosing.
-            // A likely try may be on spot, so those that are on order there count first.
-            let likely = likely.into_iter().flat_map(|tier| [Tier::ORDERED.speculative(), tier]);
+            // After a miss, so is spot that does not answer at once. A likely try may be on spot, so those that are
+            // on order there count first.
+            let likely = likely.into_iter().flat_map(|tier| [new.on(Market::Spot), Tier::ORDERED.speculative(), tier]);
             let rest = [on_demand, hoped_for, Tier::ORDERED, direct_spot].into_iter().chain(likely).chain([new_hope]);
             let first = [ordered].into_iter().chain(may_try_spot.then_some(direct_spot));
             first.chain(rest).chain(any_market).chain(last_resort).collect()

@@ -220,3 +220,12 @@ fn an_instance_that_never_joins_does_not_keep_the_protection_that_it_got_for_a_g
         [(true, false); 2]
     );
 }
+
+#[test]
+fn a_gang_that_can_go_anywhere_leaves_a_request_the_zone_that_was_bought_for_it() {
+    let history = play(&format!(
+        "{{duration: 30s, groups: [{{name: nodes, zones: [a, b, c]}}], workloads: [{{name: free, cpu: 1500m, gang: 4, replicas: 6}},
+          {{name: train, cpu: 1500m, provisioning-request: atomic, replicas: 6, spec: {ONE_ZONE}}}]}}"
+    ));
+    assert_eq!(history.targets(), [6]);
+}
