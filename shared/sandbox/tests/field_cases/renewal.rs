@@ -78,3 +78,14 @@ fn a_pod_that_has_been_moved_three_times_in_a_row_rests_for_half_an_hour() {
     };
     assert_eq!((evictions_within("44m"), evictions_within("55m")), (3, 4));
 }
+
+#[test]
+fn drains_that_wait_for_each_others_spread_pods_do_not_run_out_of_time() {
+    let history = play(
+        "{duration: 40m, settings: {replace-drifted: true, disruption-percent: 100}, groups: [{name: nodes, size: 9, deregistration-delay: 2m}],
+          workloads: [{name: web, cpu: 3, replicas: 9, spec: {topologySpreadConstraints:
+            [{maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: web}}}]}}],
+          timeline: [{at: 1m, new-template: {group: nodes}}]}",
+    );
+    assert_eq!((history.evicted_pods, history.cloud.instances.len(), count_of(&history, "keeps")), (9, 18, 0));
+}
