@@ -215,9 +215,10 @@ impl<'a> Packer<'a> {
         })
     }
 
-    pub(crate) fn free_on_planned_nodes(&self) -> impl Iterator<Item = &Resources> {
+    /// Each with the room that it has left.
+    pub(crate) fn planned_nodes(&self) -> impl Iterator<Item = (&'a LaunchOption<'a>, &Resources)> {
         let not_usable = self.state.slots.iter().skip(self.slots_of_nodes.len());
-        not_usable.filter(|slot| slot.placement.option().is_some()).map(|slot| self.simulation.free(slot.host))
+        not_usable.filter_map(|slot| Some((self.option_of(&slot.placement)?, self.simulation.free(slot.host))))
     }
 
     pub(super) fn with_jitter(&self, seed: usize) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::Replacement;
-use spotfall_model::{Cause, KeepReason, Resources, SignedDuration, Step};
+use spotfall_model::{Cause, KeepReason, Pod, Resources, SignedDuration, Step};
 
 use super::{REHEARSALS, Selector};
 use crate::disruption::blockers::check_consent;
@@ -11,6 +11,7 @@ use crate::disruption::consolidation::{self, Move, SpotPools};
 use crate::disruption::rules::{Command, GroupSize};
 use crate::disruption::turns::ordered_drains;
 use crate::ids::{NodeId, OptionId};
+use crate::provision::LaunchOption;
 use crate::view::{Membership, NodeView};
 
 /// Nodes copied and scored, in all of a pass's rehearsals of consolidations.
@@ -73,12 +74,21 @@ impl<'a> Selector<'_, 'a> {
     fn attempt_move(&mut self, nodes: &[&NodeView], buys: Option<OptionId>) -> Result<Option<OptionId>, KeepReason> {
         let mut needs = Resources::default();
         nodes.iter().flat_map(|node| node.running_pods()).for_each(|pod| needs += &pod.spec.requests);
-        let may_share = buys.is_some() && self.packer.free_on_planned_nodes().any(|free| needs.fits_in(free));
+        let admits =
+            |it: &LaunchOption| nodes.iter().flat_map(|node| node.running_pods()).all(|pod| it.admits(&pod.spec));
+        let may_share =
+            buys.is_some() && self.packer.planned_nodes().any(|(it, free)| needs.fits_in(free) && admits(it));
         let mut attempt = |buys| {
             let command = Command { nodes: nodes.iter().map(|node| node.id).collect(), after: None, buys };
             self.attempt(Cause::Consolidation, &command).map(|()| buys)
         };
-        if may_share { attempt(None).or_else(|_| attempt(buys)) } else { attempt(buys) }
+        // Where only the scheduler's scores keep the pods off that node, a second one would stay as good as empty.
+        let is_choosy = |pod: &Pod| pod.spec.has_topology_rules() || !pod.spec.claims.is_empty();
+        match may_share.then(|| attempt(None)) {
+            Some(Err(_)) if nodes.iter().any(|node| node.running_pods().any(is_choosy)) => attempt(buys),
+            Some(outcome) => outcome,
+            None => attempt(buys),
+        }
     }
 
     /// The scheduler gives a new node to whichever pods come first, so what one move has counted on could go to the next.
