@@ -71,8 +71,15 @@ pub(super) fn pack<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> 
 
     // Nodes arrive in another order than they were planned in, which can put a followed pod in another zone.
     if demands.iter().any(is_follower) {
-        let orders = seeds.clone().take(MOST_SHUFFLES).take_while(|_| !start.must_stop());
-        if let Some(enough) = orders.map(|seed| attempt(start.with_arrivals_shuffled(seed))).find(is_enough) {
+        let orders = || seeds.clone().take(MOST_SHUFFLES).take_while(|_| !start.must_stop());
+        let shuffled = orders().map(|seed| attempt(start.with_arrivals_shuffled(seed)));
+        // A follower that comes before the pods which it follows gets its turn only once all others have had theirs.
+        let followed_first = orders().map(|seed| {
+            let mut packer = start.with_arrivals_shuffled(seed);
+            let assignments = packer.pack_before_others(demands, |it| start.is_followed(it.template));
+            (packer, assignments)
+        });
+        if let Some(enough) = shuffled.chain(followed_first).find(is_enough) {
             return enough;
         }
     }

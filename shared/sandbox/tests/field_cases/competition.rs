@@ -268,3 +268,13 @@ fn nothing_is_bought_on_top_of_a_mix_for_pods_that_had_room_elsewhere() {
     );
     assert_eq!(history.targets(), [6, 1]);
 }
+
+#[test]
+fn pods_that_can_go_anywhere_leave_large_followers_the_nodes_that_were_bought_for_them() {
+    let history = play(
+        "{duration: 30s, groups: [{name: nodes, market: spot, zones: [a, b, c]}],
+          workloads: [{name: db, replicas: 3}, {name: large, cpu: 3, replicas: 5, spec: {affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+            [{topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: db}}}]}}}}, {name: web, replicas: 4}]}",
+    );
+    assert_eq!(history.targets(), [8]);
+}
