@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::Refutation;
-use spotfall_model::{Backoff, StoredState, Timestamp};
+use spotfall_model::{Backoff, Timestamp};
 
 /// What keeps a voluntary removal from being tried again at once.
 pub(crate) struct Backoffs {
@@ -11,11 +11,4 @@ pub(crate) struct Backoffs {
     pub refuted: BTreeMap<String, Refutation>,
     pub failed_returns: Option<Backoff>,
     pub last_rebalance: Option<Timestamp>,
-}
-
-impl Backoffs {
-    pub(super) fn stored(stored: &StoredState) -> Self {
-        let &StoredState { ref undone, ref refuted, failed_returns, last_rebalance, .. } = stored;
-        Self { undone: undone.clone(), refuted: refuted.clone(), failed_returns, last_rebalance }
-    }
 }

@@ -35,6 +35,7 @@ pub(crate) use node_budgets::NodeBudgets;
 pub(crate) use remaining::RemainingGroup;
 pub(crate) use rest::{RecentMoves, needs_shelter, recent_moves};
 pub(crate) use selection::select;
+use spotfall_model::StoredState;
 pub(crate) use turns::ordered_drains;
 
 use crate::hold_offs::grown;
@@ -43,7 +44,9 @@ use crate::view::ClusterView;
 impl Backoffs {
     /// The stored ones, and one more for each removal that this pass undoes.
     pub(crate) fn after_undoing(view: &ClusterView) -> Self {
-        let mut backoffs = Self { refuted: refutation::after_undoing(view), ..Self::stored(view.stored) };
+        let &StoredState { ref undone, failed_returns, last_rebalance, .. } = view.stored;
+        let refuted = refutation::after_undoing(view);
+        let mut backoffs = Self { undone: undone.clone(), refuted, failed_returns, last_rebalance };
         for (node, reason) in view.revisions.undone.iter().map(|(id, reason)| (&view.nodes[*id], reason)) {
             let longer = grown(backoffs.undone.get(node.name()).copied(), view.settings, view.now);
             backoffs.undone.insert(node.name().clone(), longer);

@@ -72,10 +72,9 @@ impl<'a> Selector<'_, 'a> {
 
     /// Returns what it buys. The search knows nothing of the new nodes of earlier moves, which may hold these pods too.
     fn attempt_move(&mut self, nodes: &[&NodeView], buys: Option<OptionId>) -> Result<Option<OptionId>, KeepReason> {
-        let mut needs = Resources::default();
-        nodes.iter().flat_map(|node| node.running_pods()).for_each(|pod| needs += &pod.spec.requests);
-        let admits =
-            |it: &LaunchOption| nodes.iter().flat_map(|node| node.running_pods()).all(|pod| it.admits(&pod.spec));
+        let (pods, mut needs) = (|| nodes.iter().flat_map(|node| node.running_pods()), Resources::default());
+        pods().for_each(|pod| needs += &pod.spec.requests);
+        let admits = |it: &LaunchOption| pods().all(|pod| it.admits(&pod.spec));
         let may_share =
             buys.is_some() && self.packer.planned_nodes().any(|(it, free)| needs.fits_in(free) && admits(it));
         let mut attempt = |buys| {
@@ -85,7 +84,7 @@ impl<'a> Selector<'_, 'a> {
         // Where only the scheduler's scores keep the pods off that node, a second one would stay as good as empty.
         let is_choosy = |pod: &Pod| pod.spec.has_topology_rules() || !pod.spec.claims.is_empty();
         match may_share.then(|| attempt(None)) {
-            Some(Err(_)) if nodes.iter().any(|node| node.running_pods().any(is_choosy)) => attempt(buys),
+            Some(Err(_)) if pods().any(is_choosy) => attempt(buys),
             Some(outcome) => outcome,
             None => attempt(buys),
         }
