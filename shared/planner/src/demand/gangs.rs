@@ -30,16 +30,6 @@ impl<'a> GangDemand<'a> {
         Self { name: name.to_owned(), demands, needed, needed_by_task: Vec::new(), refusal }
     }
 
-    /// The topology keys over which its pods have affinity for each other. The first pod's place then decides the others'.
-    pub(crate) fn shared_keys(&self) -> impl Iterator<Item = &'a str> {
-        let is_several = self.demands.iter().map(|demand| demand.count).sum::<usize>() > 1;
-        let terms = self.demands.iter().flat_map(|demand| &demand.template.affinity).filter(move |_| is_several);
-        let mutual = terms.filter(|term| {
-            term.selector.iter().any(|it| self.demands.iter().any(|demand| it.matches(&demand.template.labels)))
-        });
-        mutual.map(|term| term.topology_key.as_str())
-    }
-
     /// What the replicas that must get room ask for together.
     pub(crate) fn least_requests(&self) -> Resources {
         let (mut total, replicas) =

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use spotfall_model::stored::StoredWorkload;
-use spotfall_model::{Pod, PodSpec, Price, Timestamp, labels};
+use spotfall_model::{AffinityTerm, Pod, PodSpec, Price, Timestamp, labels};
 
 use super::policy::{Destination, MarketPolicy, Source};
 use super::purchases::Pause;
@@ -41,6 +41,19 @@ pub(crate) fn are_of_unlike_sizes(demands: &[Demand]) -> bool {
     demands.iter().any(|demand| demand.template.requests != demands[0].template.requests)
 }
 
+/// The topology keys over which these pods have affinity for each other. The first pod's place then decides the others'.
+pub(crate) fn shared_keys<'a>(demands: &[Demand<'a>]) -> impl Iterator<Item = &'a str> {
+    let is_several = demands.iter().map(|demand| demand.count).sum::<usize>() > 1;
+    let terms = demands.iter().flat_map(|demand| &demand.template.affinity).filter(move |_| is_several);
+    let mutual = terms.filter(|term| demands.iter().any(|demand| selects(term, demand.template)));
+    mutual.map(|term| term.topology_key.as_str())
+}
+
+/// Namespaces aside, so it errs towards yes.
+fn selects(term: &AffinityTerm, pod: &PodSpec) -> bool {
+    term.selector.iter().any(|selector| selector.matches(&pod.labels))
+}
+
 impl<'a> Demand<'a> {
     /// For pods that do not exist yet.
     pub(super) fn of_template(
@@ -73,7 +86,7 @@ impl<'a> Demand<'a> {
 
     /// Whether it must be near such pods, so that their places decide its own.
     pub(super) fn follows(&self, pod: &PodSpec) -> bool {
-        self.template.affinity.iter().flat_map(|term| &term.selector).any(|selector| selector.matches(&pod.labels))
+        self.template.affinity.iter().any(|term| selects(term, pod))
     }
 
     /// Whether a node in any zone would do.
@@ -91,7 +104,7 @@ impl<'a> Demand<'a> {
     pub(super) fn rank(&self) -> impl Ord + use<'a> {
         let pod = self.template;
         let is_spread = pod.claims.is_empty() && self.zonal_spread_key().is_some();
-        // Consolidation's one new node draws whichever pod comes first, so there size alone decides.
+        // Consolidation's new nodes draw whichever pod comes first, so there size alone decides.
         let ties = (self.source.destination() != Destination::Supply).then_some((self.goes_anywhere(), is_spread));
         (self.source, Reverse(pod.priority), ties, Reverse(Price::estimate(&pod.requests)))
     }

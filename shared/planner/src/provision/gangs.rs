@@ -9,7 +9,7 @@ use spotfall_simulator::Profile;
 use super::assignment::Assignment;
 use super::packer::Packer;
 use super::state::Confinement;
-use crate::demand::GangDemand;
+use crate::demand::{GangDemand, shared_keys};
 use crate::ids::NodeId;
 use crate::view::ClusterView;
 
@@ -23,9 +23,9 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
         return gang.demands.iter().map(|it| Assignment::nowhere(it, 0..it.count, reason.clone())).collect();
     }
     // The first pod's place decides the others' zone, so each zone is tried for the whole gang.
-    let shares_zone = gang.shared_keys().any(labels::is_zonal);
+    let shares_zone = shared_keys(&gang.demands).any(labels::is_zonal);
     let zones = if shares_zone { packer.zones() } else { BTreeSet::new() };
-    let room = gang.shared_keys().any(|key| key == labels::HOSTNAME).then(|| gang.least_requests());
+    let room = shared_keys(&gang.demands).any(|key| key == labels::HOSTNAME).then(|| gang.least_requests());
     let attempt = |zone| {
         let mut packer = packer.clone();
         Attempt { assignments: packer.pack_in(Confinement { zone, room: room.clone() }, &gang.demands), packer }
@@ -51,13 +51,13 @@ pub(super) fn decoys(
     placed: &[Assignment],
     view: &ClusterView,
 ) -> BTreeSet<NodeId> {
-    let first = placed.first().filter(|it| !it.pods().is_empty() && gang.shared_keys().next().is_some());
+    let first = placed.first().filter(|it| !it.pods().is_empty() && shared_keys(&gang.demands).next().is_some());
     let is_ready = placed.iter().all(|it| it.placement.node().is_some() || it.placement.is_nowhere());
     let Some(home) = first.and_then(|it| it.placement.node()).filter(|_| is_ready) else { return BTreeSet::new() };
     let domain = |node: NodeId, key| view.nodes[node].shape.labels.get(key);
     let elsewhere = packer
         .usable_nodes()
-        .filter(|(node, ..)| gang.shared_keys().any(|key| domain(*node, key) != domain(home, key)));
+        .filter(|(node, ..)| shared_keys(&gang.demands).any(|key| domain(*node, key) != domain(home, key)));
     let takes_pod = |(node, profile, free): &(NodeId, &Profile, &Resources)| {
         let mut pods = gang.demands.iter().map(|it| it.template);
         pods.any(|pod| pod.requests.fits_in(free) && profile.admits(view.nodes[*node].name(), pod))

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use spotfall_model::{Obstacle, PodSpec, Price, Resources, Unplaced};
+use spotfall_model::{Obstacle, PodSpec, Price, Resources, Unplaced, labels};
 
 use super::assignment::{Assignment, unplaced};
 use super::gangs;
 use super::options::may_need_gpus;
 use super::packer::Packer;
-use crate::demand::{Demand, Destination, GangDemand};
+use super::state::Confinement;
+use crate::demand::{Demand, Destination, GangDemand, shared_keys};
 use crate::ids::NodeId;
 use crate::view::ClusterView;
 
@@ -85,13 +86,11 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
     // Spread would otherwise want an empty node for each replica, for as long as a drain lasts.
     packer.end_drains();
     let (nodes, bill, other) = (packer.node_count(), packer.bill(), (demands.len() > 1).then(|| packer.clone()));
-    let mut assignments: Vec<_> = demands.iter().flat_map(|it| packer.pack(std::slice::from_ref(*it))).collect();
+    let mut assignments: Vec<_> = demands.iter().flat_map(|it| pack_entry(packer, it)).collect();
     // One entry may have taken the only room that another can use.
-    let waiting = |all: &[Assignment]| -> usize {
-        all.iter().filter(|it| it.placement.node().is_none()).map(|it| it.replicas.len()).sum()
-    };
+
     if let Some(mut other) = other.filter(|_| waiting(&assignments) > 0) {
-        let reversed: Vec<_> = demands.iter().rev().flat_map(|it| other.pack(std::slice::from_ref(*it))).collect();
+        let reversed: Vec<_> = demands.iter().rev().flat_map(|it| pack_entry(&mut other, it)).collect();
         let needs_less = other.node_count() < packer.node_count() || waiting(&reversed) == 0;
         if unplaced(&reversed) == 0 && (unplaced(&assignments) > 0 || needs_less) {
             (*packer, assignments) = (other, reversed);
@@ -107,6 +106,32 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
         unplaced: unplaced(&assignments),
     };
     (assignments, fit)
+}
+
+/// How many replicas have no usable node.
+fn waiting(assignments: &[Assignment]) -> usize {
+    assignments.iter().filter(|it| it.placement.node().is_none()).map(|it| it.replicas.len()).sum()
+}
+
+/// Replicas that must stay together need a place with room for all, and not the first with room for one.
+fn pack_entry<'a>(packer: &mut Packer<'a>, demand: &'a Demand<'a>) -> Vec<Assignment<'a, 'a>> {
+    let entry = std::slice::from_ref(demand);
+    let start = shared_keys(entry).next().map(|_| packer.clone());
+    let mut best = packer.pack(entry);
+    let Some(start) = start.filter(|_| waiting(&best) > 0) else { return best };
+    let shares_node = shared_keys(entry).any(|key| key == labels::HOSTNAME);
+    let room = shares_node.then(|| demand.template.requests.times(demand.count as i64));
+    let zones = if shares_node { vec![None] } else { start.zones().into_iter().map(Some).collect() };
+    for zone in zones {
+        let mut other = start.clone();
+        let placed = other.pack_in(Confinement { zone, room: room.clone() }, entry);
+        if (unplaced(&placed), other.node_count(), waiting(&placed))
+            < (unplaced(&best), packer.node_count(), waiting(&best))
+        {
+            (*packer, best) = (other, placed);
+        }
+    }
+    best
 }
 
 /// The nodes that pods which move to shrink the cluster must stay off.

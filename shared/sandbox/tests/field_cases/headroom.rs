@@ -248,3 +248,15 @@ fn headroom_that_follows_new_pods_waits_until_the_scheduler_has_placed_them() {
     );
     assert_eq!((history.cloud.instances.len(), pending(&history)), (4, 0));
 }
+
+#[test]
+fn replicas_that_must_share_a_node_get_one_with_room_for_all() {
+    let history = with_headroom(
+        "{name: spare, pods: 2, workload: Deployment/together}",
+        "",
+        "duration: 30m, groups: [{name: nodes, size: 1}],
+         workloads: [{name: web, replicas: 2}, {name: together, replicas: 2, gang: 9, spec: {affinity: {podAffinity: {
+           requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: together}}}]}}}}]",
+    );
+    assert_eq!((history.targets(), history.cloud.instances.len()), (vec![2], 2));
+}
