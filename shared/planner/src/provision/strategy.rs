@@ -29,7 +29,9 @@ pub(super) fn is_worth_repacking(demands: &[Demand]) -> bool {
 }
 
 fn is_tied(demand: &Demand) -> bool {
-    !demand.goes_anywhere() || is_follower(demand) || matches!(demand.source.destination(), Destination::Spot { .. })
+    let has_own_destination =
+        matches!(demand.source.destination(), Destination::Spot { .. } | Destination::Fresh { .. });
+    !demand.goes_anywhere() || is_follower(demand) || has_own_destination
 }
 
 fn is_follower(demand: &Demand) -> bool {

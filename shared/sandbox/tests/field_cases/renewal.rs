@@ -89,3 +89,13 @@ fn drains_that_wait_for_each_others_spread_pods_do_not_run_out_of_time() {
     );
     assert_eq!((history.evicted_pods, history.cloud.instances.len(), count_of(&history, "keeps")), (9, 18, 0));
 }
+
+#[test]
+fn pods_that_can_go_anywhere_leave_another_groups_renewal_its_new_nodes() {
+    let history = play(
+        "{duration: 30m30s, settings: {max-node-age: 30m, disruption-percent: 100, scale-down: false},
+          groups: [{name: a, size: 1}, {name: b, size: 1, zones: [b], kind: ec2-fleet, no-termination: true}],
+          workloads: [{name: web, cpu: 3, replicas: 2}], timeline: [{at: 30m5s, replace-nodes: {nodes: 1}}]}",
+    );
+    assert_eq!(history.targets()[1], 2);
+}
