@@ -40,6 +40,12 @@ pub(crate) fn blocker(pod: &Pod, view: &ClusterView) -> Option<Blocker> {
     }
 }
 
+/// The call that was to end the node may never have been made, and a pod has landed that only a sure end may cost.
+pub(crate) fn awaits_proof_of_end(node: &NodeView, view: &ClusterView) -> bool {
+    node.owner.is_some_and(|it| it.group.presumed_ended.contains(&it.member.id))
+        && node.running_pods().any(|pod| refusal(pod, view).is_some() || view.cluster.gang_of(&pod.spec).is_some())
+}
+
 /// The others pass with time.
 pub(crate) fn is_lasting(blocker: &Blocker) -> bool {
     !matches!(blocker, Blocker::SystemPod | Blocker::RunningJob)

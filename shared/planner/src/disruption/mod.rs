@@ -24,7 +24,7 @@ mod turns;
 mod waiting;
 
 pub(crate) use backoffs::Backoffs;
-pub(crate) use blockers::{blocker, check_consent, is_lasting, to_evict};
+pub(crate) use blockers::{awaits_proof_of_end, blocker, check_consent, is_lasting, to_evict};
 pub(crate) use budgets::Budgets;
 pub(crate) use causes::rules;
 pub(crate) use displaced::displaced_by_removals;

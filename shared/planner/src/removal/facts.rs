@@ -5,7 +5,7 @@ use spotfall_model::{KeepReason, MemberState, Pod, Removal, SignedDuration, Step
 use super::moves::{Move, Moves, Room};
 use super::pods::is_alive;
 use super::steps::{Facts, Instance, Pods, Time};
-use crate::disruption::{Budgets, NodeBudgets, RemainingGroup, check_consent, rules, to_evict};
+use crate::disruption::{Budgets, NodeBudgets, RemainingGroup, awaits_proof_of_end, check_consent, rules, to_evict};
 use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, Membership, NodeView, OVERDUE};
 
@@ -47,7 +47,7 @@ impl Leaving<'_, '_> {
             // Pods that were not reached would all look as if they had no place.
             may_be_undone: node.node.marks.removal.is_some() && !was_cut_short,
             has_recovered: self.has_restarted() || (rules(removal.cause).has_recovered)(removal, node, view),
-            is_in_doubt: objection.as_ref().is_some_and(|objection| self.may_pass(objection)),
+            is_in_doubt: objection.as_ref().is_some_and(|it| self.may_pass(it) || awaits_proof_of_end(node, view)),
             objection,
             is_prepared: view.has_passed(removal.since, view.settings.settle_time)
                 && (moves.all_have_room(node) || (!node.node.is_ready && rules(removal.cause).gives_up_dead_pods))

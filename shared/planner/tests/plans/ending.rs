@@ -190,3 +190,28 @@ fn a_node_that_was_taken_to_be_terminating_and_is_not_keeps_its_pods() {
     };
     assert_eq!([5, 30].map(fate), [false, true], "only a read that cannot be stale tells");
 }
+
+#[test]
+fn a_job_is_evicted_for_a_termination_only_once_aws_shows_it() {
+    let is_evicted = |state: &str| {
+        let record = json!({ "cause": "empty", "step": "ending", "since": ago(15), "deadline": ago(-60) });
+        let mut both = members("nodes", &["m5.xlarge"; 2]);
+        both["Instances"][0]["LifecycleState"] = json!(state);
+        let owner = json!([{ "kind": "Job", "apiVersion": "batch/v1", "name": "job", "controller": true }]);
+        let documents = [
+            group("nodes", &["m5.xlarge"], both),
+            node(0, 7200, json!({}), json!({ "metadata>annotations": { "spotfall/removal": record.to_string() } })),
+            node(1, 7200, json!({}), json!({})),
+            pods(
+                "job",
+                1,
+                json!({ "cpu": 1 }),
+                json!({ "spec>nodeName": "node-0", "metadata>ownerReferences": owner }),
+            ),
+        ];
+        let mut memory = StoredState::default();
+        memory.groups.entry("nodes".to_owned()).or_default().ended.insert("i-0".to_owned(), ago(10));
+        actions(&decide_with(&documents, &memory)).iter().any(|it| it.starts_with("evict"))
+    };
+    assert_eq!(["InService", "Terminating"].map(is_evicted), [false, true]);
+}

@@ -3,6 +3,7 @@
 use spotfall_model::{MemberState, Removal, Timestamp, after};
 
 use crate::demand::Source;
+use crate::disruption::blockers::awaits_proof_of_end;
 use crate::disruption::rules::{Rules, Trigger};
 use crate::view::{ClusterView, Membership, NodeView};
 
@@ -13,6 +14,7 @@ pub(super) const RULES: Rules =
 fn deadline(node: &NodeView, view: &ClusterView) -> Option<Timestamp> {
     let Membership { group, member } = node.owner?;
     match member.state {
+        _ if awaits_proof_of_end(node, view) => None,
         // No budget is broken for a call that may never have been made.
         MemberState::Terminating if group.presumed_ended.contains(&member.id) => {
             Some(after(view.now, view.settings.stale_read_timeout))
