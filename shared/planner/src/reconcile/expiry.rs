@@ -2,7 +2,8 @@
 
 use spotfall_model::stored::{StoredGang, StoredGroup};
 use spotfall_model::{
-    Backoff, Group, GroupFault, MemberState, Settings, SignedDuration, Snapshot, StoredState, Timestamp, after,
+    Backoff, ClusterState, Group, GroupFault, MemberState, Settings, SignedDuration, Snapshot, StoredState, Timestamp,
+    after,
 };
 
 use crate::hold_offs::is_forgotten;
@@ -23,19 +24,27 @@ pub(super) fn expire(stored: &mut StoredState, snapshot: &Snapshot, now: Timesta
     stored.recent_launches.retain(|(at, _)| now < after(*at, SignedDuration::from_mins(1)));
     stored.failed_returns.take_if(|backoff| is_forgotten(backoff, settings, now));
     stored.node_deletion_refused.take_if(|refusal| now >= refusal.retry_at);
-    stored.gangs.values_mut().for_each(|gang| time_out(gang, settings, now));
+    stored.gangs.iter_mut().for_each(|(name, gang)| time_out(name, gang, &snapshot.cluster, now));
     // Gone before an overdue removal is undone, or the notice would begin it again.
     stored.notices.retain(|_, notice| now < after(notice.deadline, OVERDUE));
 }
 
 /// A gang that does not start is kept no room for a while, in which its nodes are removed as any empty ones are.
-fn time_out(gang: &mut StoredGang, settings: &Settings, now: Timestamp) {
-    if gang.since.take_if(|since| now >= after(*since, settings.gang_timeout)).is_some() {
+fn time_out(name: &str, gang: &mut StoredGang, cluster: &ClusterState, now: Timestamp) {
+    let settings = &cluster.settings;
+    let overdue = gang.since.take_if(|since| now >= after(*since, settings.gang_timeout));
+    if overdue.is_some_and(|since| !has_started_since(name, since, cluster)) {
         let strikes = gang.pause.map_or(0, |pause| pause.strikes);
         let least = settings.gang_timeout.max((settings.empty_time + settings.scale_down_interval) * 2);
         let wait = least.saturating_mul(1 << strikes.min(16)).min(settings.fruitless_pause.max(least));
         gang.pause = Some(Backoff { until: after(now, wait), strikes: strikes + 1 });
     }
+}
+
+/// It may have started and lost pods again with no pass in between.
+fn has_started_since(gang: &str, since: Timestamp, cluster: &ClusterState) -> bool {
+    let pods = || cluster.pods.iter().filter(|pod| cluster.gang_of(&pod.spec).is_some_and(|(name, _)| name == gang));
+    pods().any(|pod| pod.node.is_some()) && pods().all(|pod| pod.node.is_some() || pod.created > since)
 }
 
 /// Our own writes correct a read only for so long, since someone else may have changed the group after them.

@@ -280,3 +280,17 @@ fn a_warm_pool_is_no_supply_and_is_used_before_an_equal_group() {
     assert_eq!(orders(&plan(3)), [("nodes", 1), ("warm", 2)]);
     assert!(plan(0).memory.groups["warm"].booting.is_empty());
 }
+
+#[test]
+fn a_gang_that_has_started_between_two_passes_has_not_timed_out() {
+    let ordered = |age_of_pending: i64| {
+        let mut all = gang("train", 2, json!({ "metadata>creationTimestamp": ago(age_of_pending) }));
+        all["items"][0]["spec"]["nodeName"] = json!("node-0");
+        let nodes = group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"]));
+        let documents = [nodes, node(0, 7200, json!({}), json!({})), all, pod_group("train", json!(2))];
+        let mut memory = StoredState::default();
+        memory.gangs.entry("default/PodGroup/train".to_owned()).or_default().since = Some(ago(3000));
+        orders(&decide_with(&documents, &memory)).len()
+    };
+    assert_eq!([60, 3600].map(ordered), [1, 0]);
+}
