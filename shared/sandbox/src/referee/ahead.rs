@@ -143,12 +143,19 @@ pub(super) fn must_give_way(cluster @ ClusterState { settings, .. }: &ClusterSta
     has_limit && (cluster.pods.iter().any(needs_node) || open_requests(cluster).next().is_some())
 }
 
+/// Whether it must be near pods that are pending. Its room is then wherever those will land.
+fn awaits_leader(spec: &PodSpec, cluster: &ClusterState) -> bool {
+    let mut pending = cluster.pods.iter().filter(|pod| pod.node.is_none() && needed_with(&pod.spec, cluster) == 1);
+    pending.any(|pod| spec.affinity.iter().flat_map(|term| &term.selector).any(|it| it.matches(&pod.spec.labels)))
+}
+
 /// For an empty node that has just been marked as leaving.
 pub(super) fn was_headroom(leaving: &Node, Sight { cluster, cloud, weather, .. }: Sight) -> bool {
     let (all, is_settled) =
         (headroom(cluster, cloud.now), cluster.pods.iter().all(|pod| pod.created + HINDSIGHT < cloud.now));
     if all.is_empty()
         || must_give_way(cluster)
+        || all.iter().any(|(spec, _)| awaits_leader(spec, cluster))
         || !is_settled
         || !weather.is_calm_since(cloud.now - HINDSIGHT)
         || all != headroom(cluster, cloud.now - HINDSIGHT)

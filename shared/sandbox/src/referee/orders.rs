@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spotfall_model::{Cause, Node, PodSpec, Timestamp};
+use spotfall_model::{Cause, Node, PodSpec, Resources, Timestamp};
 
 use super::ahead::Replicas;
 use super::room::slots;
@@ -28,14 +28,18 @@ impl Orders {
         let leaving: BTreeMap<_, _> = (cluster.nodes.iter())
             .filter(|node| node.marks.removal.is_some() || is_doomed(node))
             // A doomed node's mark may still name the cause for which it began to leave.
-            .map(|node| (&node.name, node.marks.removal.map(|it| (it.cause.to_string(), is_doomed(node)))))
+            .map(|node| {
+                let renewed_in =
+                    |cause: Cause| sight.instance_of(node).filter(|_| cause.is_renewal()).map(|it| it.group);
+                (&node.name, node.marks.removal.map(|it| (it.cause.to_string(), renewed_in(it.cause), is_doomed(node))))
+            })
             .collect();
         let mut waiting = BTreeMap::new();
         for pod in cluster.pods.iter().filter(|pod| !pod.spec.controller.is_per_node()) {
-            // Pods that wait for different causes are bought for on different terms.
+            // Pods that wait for different causes are bought for on different terms, and each group renews its own nodes.
             if let Some(cause) = pod.node.as_ref().map_or(Some(&None), |node| leaving.get(node)) {
                 waiting.entry((&pod.spec.workload, cause)).or_insert_with(|| (pod.spec.clone(), 0)).1 += 1;
-                if *cause != Some((Cause::Consolidation.to_string(), false)) {
+                if *cause != Some((Cause::Consolidation.to_string(), None, false)) {
                     self.last_need = cloud.now;
                 }
             }
@@ -63,16 +67,18 @@ impl Orders {
         let is_up_to_aws = |spec: &&GroupSpec| !(spec.launches_synchronously() && cluster.settings.launch_instances);
         let zones: usize =
             cloud.groups.iter().map(|group| &group.spec).filter(is_up_to_aws).map(|spec| spec.zones.len()).sum();
-        let nodes = |(spec, pods): &Replicas| {
+        let nodes = |(spec, pods): &Replicas, all: &[Replicas]| {
             // Where AWS picks the zone, a pod that is tied to one may take an attempt in each.
             let attempts = if is_tied(spec) { zones + 1 } else { 1 };
             // Pods that stay together need nodes wherever the first of them lands, which a change can decide anew.
             let has_changed = weather.changes.last().is_some_and(|at| cloud.now < *at + HINDSIGHT);
             let attempts = attempts + usize::from(has_changed && !spec.affinity.is_empty());
-            pods.div_ceil(rooms.iter().map(|it| slots(it, spec)).filter(|slots| *slots > 0).min().unwrap_or(1))
-                * attempts
+            // The scheduler gives each small pod an empty node, which a larger one then cannot have.
+            let each =
+                |room| if all.iter().any(|(other, _)| spoils(room, spec, other)) { 1 } else { slots(room, spec) };
+            pods.div_ceil(rooms.iter().map(each).filter(|slots| *slots > 0).min().unwrap_or(1)) * attempts
         };
-        self.demands.iter().map(|(_, demand)| demand.iter().map(nodes).sum()).max().unwrap_or(0)
+        self.demands.iter().map(|(_, all)| all.iter().map(|it| nodes(it, all)).sum()).max().unwrap_or(0)
     }
 
     /// `before` is the group's size before the call.
@@ -89,10 +95,11 @@ impl Orders {
             return objections;
         }
         objections.extend(choices::judge_order(group, sight).filter(|_| self.last_need + HINDSIGHT < now));
-        let holds =
-            |pod: &PodSpec| cloud.machines_of(spec).iter().all(|it| pod.requests.fits_in(&spec.allocatable(it)));
+        let holds = |spec: &GroupSpec, pod: &PodSpec| {
+            cloud.machines_of(spec).iter().all(|it| pod.requests.fits_in(&spec.allocatable(it)))
+        };
         let mut waiting = self.demands.iter().flat_map(|(_, demand)| demand).peekable();
-        if waiting.peek().is_some() && !waiting.any(|(pod, _)| holds(pod)) {
+        if waiting.peek().is_some() && !waiting.any(|(pod, _)| holds(spec, pod)) {
             objections.push(format!("no pod that wants a node fits on those ordered from {}", spec.name));
         }
         let live = cloud.present().filter(|it| it.is_live() && it.launched + HINDSIGHT < now).count();
@@ -106,7 +113,11 @@ impl Orders {
         self.recent.push((now, group, added));
 
         let is_alike = |other: &GroupSpec| other.market == spec.market && other.on_demand_base == 0;
-        let alike = (0..cloud.groups.len()).filter(|other| is_alike(&cloud.groups[*other].spec));
+        // What was ordered for pods that have since found room is no help to larger ones.
+        let latest = self.demands.back().map_or(&[][..], |(_, demand)| demand);
+        let could_help = |other: &GroupSpec| latest.is_empty() || latest.iter().any(|(pod, _)| holds(other, pod));
+        let counts = |other: &GroupSpec| is_alike(other) && (other.name == spec.name || could_help(other));
+        let alike = (0..cloud.groups.len()).filter(|other| counts(&cloud.groups[*other].spec));
         let (outstanding, needed) =
             (alike.map(|other| self.on_the_way(other, sight)).sum::<usize>(), self.needed(sight));
         if outstanding > needed {
@@ -144,6 +155,13 @@ impl Orders {
             .saturating_sub(cloud.launched_since(cloud.now - HINDSIGHT).filter(is_lost).count())
             .min((booting + open).div_ceil(heaviest_of(&cloud.groups[group].spec, cloud)) as usize)
     }
+}
+
+/// Whether one `small` pod leaves a node that would hold the `large` one too little room for it.
+fn spoils(room: &Resources, small: &PodSpec, large: &PodSpec) -> bool {
+    let mut rest = room.clone();
+    rest -= &small.requests;
+    slots(room, small) > slots(room, large) && slots(room, large) > 0 && !large.requests.fits_in(&rest)
 }
 
 /// Even if AWS launches the smallest type.

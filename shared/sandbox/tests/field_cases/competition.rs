@@ -278,3 +278,12 @@ fn pods_that_can_go_anywhere_leave_large_followers_the_nodes_that_were_bought_fo
     );
     assert_eq!(history.targets(), [8]);
 }
+
+#[test]
+fn a_node_is_bought_for_each_small_pod_that_would_keep_a_large_one_off_it() {
+    let history = play(
+        "{duration: 2m, groups: [{name: nodes}],
+          workloads: [{name: a, cpu: 3, replicas: 2}, {name: small, replicas: 2}, {name: b, cpu: 3, replicas: 6}]}",
+    );
+    assert_eq!((history.targets(), count_of(&history, "launches"), pending(&history)), (vec![10], 1, 0));
+}
