@@ -55,8 +55,9 @@ async fn a_small_pod_alone_on_a_large_node_ends_on_the_cheapest_that_fits() {
 }
 
 #[tokio::test]
-async fn fragmented_nodes_are_repacked_for_a_quarter_less() {
-    const GOAL: f64 = 6.0 * 0.192 * 0.75;
+async fn fragmented_nodes_end_within_a_tenth_of_the_optimum() {
+    /// No mix of these sizes holds the 14.4 CPUs for less than two c5.2xlarge.
+    const GOAL: f64 = 2.0 * 0.34 * 1.1;
     let rig = start(with_sizes(json!({ "name": "old", "size": 6 })), "consolidation").await;
     rig.admin.create(&deployment("api", 6, asking("1500m", "1Gi"))).await;
     rig.admin.create(&deployment("web", 6, asking("900m", "1Gi"))).await;

@@ -76,8 +76,8 @@ pub(super) struct Command {
     pub nodes: Vec<NodeId>,
     /// The command must have been possible for this long without a break.
     pub after: Option<SignedDuration>,
-    /// The one new node that the pods get, where their source buys none.
-    pub buys: Option<OptionId>,
+    /// The new nodes that the pods get, where their source buys none.
+    pub buys: Vec<OptionId>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -145,11 +145,11 @@ impl Rules {
 
 impl Candidate<'_, '_> {
     pub(super) fn remove(self) -> Proposal {
-        Proposal::Remove(Command { nodes: vec![self.node.id], after: None, buys: None })
+        Proposal::Remove(Command { nodes: vec![self.node.id], after: None, buys: Vec::new() })
     }
 
     pub(super) fn remove_after(self, wait: SignedDuration) -> Proposal {
-        Proposal::Remove(Command { nodes: vec![self.node.id], after: Some(wait), buys: None })
+        Proposal::Remove(Command { nodes: vec![self.node.id], after: Some(wait), buys: Vec::new() })
     }
 
     pub(super) fn has_notice(self, kind: NoticeKind) -> bool {

@@ -312,7 +312,7 @@ impl<'s, 'a> Selector<'s, 'a> {
         self.check_turn(&nodes, rules)?;
 
         // From here on the nodes count as gone, so that no other node's clock runs on their room.
-        let placements = self.rehearse(&nodes, rules, command.buys)?;
+        let placements = self.rehearse(&nodes, rules, &command.buys)?;
         groups.into_iter().for_each(|(id, remaining)| self.groups[id] = remaining);
         self.shrinking_evenly.extend(even);
         let outcome = self.check_due(&nodes, command).and_then(|()| self.take_allowance(cause, drains, nodes.len()));

@@ -302,7 +302,7 @@ impl<'a> Packer<'a> {
         &self,
         nodes: &[NodeId],
         demands: &'d [Demand<'a>],
-        buys: Option<OptionId>,
+        buys: &[OptionId],
     ) -> Option<(Self, Vec<Assignment<'d, 'a>>)> {
         const MOST_REHEARSALS: usize = 4;
         let mut start = self.draining(nodes);
@@ -311,7 +311,7 @@ impl<'a> Packer<'a> {
             return Some((start, assignments));
         }
         if demands.iter().any(|it| it.source.destination() == Destination::Supply) {
-            buys.map_or(Some(()), |option| start.add_replacement(option))?;
+            buys.iter().try_for_each(|option| start.add_replacement(*option))?;
             let planned = start.node_count();
             let assignments = start.pack_as_scheduler(demands);
             // A pending pod that the move lets in would have a node bought for it.

@@ -1,4 +1,4 @@
-//! Room for the pods that consolidation moves. It has chosen their one new node itself, and nothing else is bought.
+//! Room for the pods that consolidation moves. It has chosen their new nodes itself, and nothing else is bought.
 
 use spotfall_model::stored::Replacement;
 

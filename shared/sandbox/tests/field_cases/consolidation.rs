@@ -169,7 +169,8 @@ fn a_node_that_has_long_been_quiet_is_replaced_for_a_smaller_saving() {
         "{name: old, size: 1}, {name: new, types: [m5a.xlarge]}",
         "duration: 2h, workloads: [{name: web, replicas: 1, cpu: 3}]",
     );
-    assert!(second_of(&history, "taints") > 45 * 60);
+    // Two cents an hour take 40 minutes to repay the overlap and the eviction.
+    assert!((40 * 60..45 * 60).contains(&second_of(&history, "taints")));
     assert_eq!(history.targets(), [0, 1]);
 }
 
@@ -191,4 +192,34 @@ fn no_pod_is_moved_to_an_empty_node_that_is_about_to_go() {
     );
     assert_eq!((history.evicted_pods, history.targets()), (1, vec![1]));
     assert!(history.cloud.instances[2..].iter().all(|it| !it.is_live()));
+}
+
+#[test]
+fn fragmented_nodes_are_replaced_by_two_at_once_and_end_at_the_optimum() {
+    let history = consolidating(
+        "{name: old, size: 6}, {name: small, types: [c5.large]}, {name: large, types: [c5.2xlarge], zones: [a, b, c]}",
+        "workloads: [{name: api, replicas: 6, cpu: 1500m}, {name: web, replicas: 6, cpu: 900m}]",
+    );
+    assert_eq!((history.targets(), history.evicted_pods, history.launched("large")), (vec![0, 0, 2], 12, 2));
+}
+
+#[test]
+fn two_new_spot_nodes_leave_no_pool_with_over_half() {
+    let targets = |zones: &str| {
+        let new = format!("{{name: large, market: spot, types: [c5.2xlarge], zones: {zones}}}");
+        let pods = "workloads: [{name: api, replicas: 6, cpu: 2400m}]";
+        consolidating(&format!("{{name: old, market: spot, zones: [a, b, c], size: 6}}, {new}"), pods).targets()
+    };
+    assert_eq!(["[a, b]", "[a]"].map(targets), [[0, 2], [3, 1]]);
+}
+
+#[test]
+fn a_move_that_saves_only_the_other_nodes_free_room_waits_until_no_pods_come() {
+    let history = consolidating(
+        "{name: old, size: 2}, {name: small, types: [m5.large]}",
+        "duration: 45m, workloads: [{name: pinned, replicas: 1, cpu: 2, annotations: {karpenter.sh/do-not-disrupt: 'true'}},
+                                    {name: a, cpu: 1750m, memory: 4Gi}, {name: b, cpu: 1750m, memory: 4Gi}],
+         timeline: [{at: 5s, scale: {workload: a, replicas: 1}}, {at: 10s, scale: {workload: b, replicas: 1}}]",
+    );
+    assert_eq!((history.targets(), history.evicted_pods, second_of(&history, "launches") / 600), (vec![1, 1], 2, 3));
 }

@@ -1,4 +1,4 @@
-//! The pods of one or several nodes can run for less: on the other nodes, and on at most one new one.
+//! The pods of one or several nodes can run for less: on the other nodes, and on at most two new ones.
 
 use spotfall_model::{KeepReason, after};
 

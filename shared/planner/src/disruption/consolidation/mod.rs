@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 use spotfall_model::{Price, SignedDuration};
 
 use self::estimate::Estimator;
-pub(super) use self::purchase::{Size, SpotPools, option_for};
+pub(super) use self::purchase::{Purchase, SpotPools, options_for};
 use crate::provision::Packer;
 use crate::view::{ClusterView, NodeView};
 
@@ -20,15 +20,15 @@ use crate::view::{ClusterView, NodeView};
 const OVERLAP: SignedDuration = SignedDuration::from_mins(3);
 
 /// An eviction is reckoned to cost what an average pod does in this time.
-const RESTART: SignedDuration = SignedDuration::from_mins(3);
+const RESTART: SignedDuration = SignedDuration::from_secs(90);
 
 const LONGEST_FORESIGHT: SignedDuration = SignedDuration::from_hours(4);
 
-/// These nodes' pods go to the other nodes, and to one new node of this size if there is one.
+/// These nodes' pods go to the other nodes, and to the new ones if there are any.
 pub(super) struct Move<'a> {
     pub nodes: Vec<&'a NodeView<'a>>,
-    pub buys: Option<Size>,
-    /// A new node must cost less than this for the move to repay its overlap and its evictions.
+    pub buys: Option<Purchase>,
+    /// The new nodes must cost less than this for the move to repay its overlap and its evictions.
     pub ceiling: Price,
     /// For each pod that it evicts.
     saving: u64,
@@ -49,9 +49,9 @@ pub(super) fn search<'a>(
         let (payback, restarts) =
             (payback(&nodes, view).as_secs_f64(), (pod_price.0 * evictions as u64) as f64 * RESTART.as_secs_f64());
         let ceiling = Price(((price as f64 * payback - restarts) / (payback + OVERLAP.as_secs_f64())) as u64);
-        for buys in estimator.ways_to_hold(&nodes, ceiling) {
-            let saving = (price - buys.map_or(0, |size| size.price.0)) / evictions.max(1) as u64;
-            moves.push(Move { nodes: nodes.clone(), buys, ceiling, saving });
+        for way in estimator.ways_to_hold(&nodes, ceiling) {
+            let saving = price.saturating_sub(way.price().0 + way.rent.0) / evictions.max(1) as u64;
+            moves.push(Move { nodes: nodes.clone(), buys: way.buys, ceiling, saving });
         }
     }
     moves.sort_by_key(|it| (Reverse(it.saving), it.nodes.len()));

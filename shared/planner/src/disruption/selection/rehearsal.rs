@@ -19,7 +19,7 @@ impl<'a> Selector<'_, 'a> {
         &mut self,
         nodes: &[&'a NodeView<'a>],
         rules: &Rules,
-        buys: Option<OptionId>,
+        buys: &[OptionId],
     ) -> Result<Placements<'a>, KeepReason> {
         let (view, ids): (_, Vec<_>) = (self.view, nodes.iter().map(|node| node.id).collect());
         let of_node = |(turn, node): (usize, &&NodeView<'a>)| {

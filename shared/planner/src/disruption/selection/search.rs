@@ -52,16 +52,17 @@ impl<'a> Selector<'_, 'a> {
             if self.rehearsals_left == 0 || self.drains_left == 0 || self.packer.must_stop() {
                 break;
             }
-            let option = buys
-                .map(|size| consolidation::option_for(size, ceiling, &nodes, &self.packer, &self.groups, &spot_pools));
+            let options = |it| consolidation::options_for(it, ceiling, &nodes, &self.packer, &self.groups, &spot_pools);
             let is_taken = |it: &&NodeView| self.spoken_for.contains_key(&it.id) || self.receiving.contains(&it.id);
-            if option == Some(None) || nodes.iter().any(is_taken) {
+            if nodes.iter().any(is_taken) {
                 continue;
             }
-            match (self.attempt_move(&nodes, option.flatten()), &nodes[..]) {
+            let Some(options) = buys.map_or(Some(Vec::new()), options) else { continue };
+            match (self.attempt_move(&nodes, options), &nodes[..]) {
                 (Ok(buys), _) => {
-                    spot_pools.note_move(&nodes, buys.map(|id| self.packer.option(id)));
-                    self.replacements.extend(buys.map(|id| self.replacement(&nodes, id)));
+                    let new: Vec<_> = buys.into_iter().map(|id| self.packer.option(id)).collect();
+                    spot_pools.note_move(&nodes, &new);
+                    self.replacements.extend(new.into_iter().map(|option| replacement(&nodes, option)));
                 }
                 (Err(reason), [node]) => _ = reasons.entry(node.id).or_insert(Err(reason)),
                 (Err(_), _) => {}
@@ -71,19 +72,19 @@ impl<'a> Selector<'_, 'a> {
     }
 
     /// Returns what it buys. The search knows nothing of the new nodes of earlier moves, which may hold these pods too.
-    fn attempt_move(&mut self, nodes: &[&NodeView], buys: Option<OptionId>) -> Result<Option<OptionId>, KeepReason> {
+    fn attempt_move(&mut self, nodes: &[&NodeView], buys: Vec<OptionId>) -> Result<Vec<OptionId>, KeepReason> {
         let (pods, mut needs) = (|| nodes.iter().flat_map(|node| node.running_pods()), Resources::default());
         pods().for_each(|pod| needs += &pod.spec.requests);
         let admits = |it: &LaunchOption| pods().all(|pod| it.admits(&pod.spec));
         let may_share =
-            buys.is_some() && self.packer.planned_nodes().any(|(it, free)| needs.fits_in(free) && admits(it));
+            !buys.is_empty() && self.packer.planned_nodes().any(|(it, free)| needs.fits_in(free) && admits(it));
         let mut attempt = |buys| {
             let command = Command { nodes: nodes.iter().map(|node| node.id).collect(), after: None, buys };
-            self.attempt(Cause::Consolidation, &command).map(|()| buys)
+            self.attempt(Cause::Consolidation, &command).map(|()| command.buys)
         };
         // Where only the scheduler's scores keep the pods off that node, a second one would stay as good as empty.
         let is_choosy = |pod: &Pod| pod.spec.has_topology_rules() || !pod.spec.claims.is_empty();
-        match may_share.then(|| attempt(None)) {
+        match may_share.then(|| attempt(Vec::new())) {
             Some(Err(_)) if pods().any(is_choosy) => attempt(buys),
             Some(outcome) => outcome,
             None => attempt(buys),
@@ -98,12 +99,12 @@ impl<'a> Selector<'_, 'a> {
         });
         is_moving || self.is_scaling_up
     }
+}
 
-    fn replacement(&self, nodes: &[&NodeView], option: OptionId) -> Replacement {
-        let (option, mut replacement) = (self.packer.option(option), Replacement::default());
-        replacement.of_nodes = nodes.iter().map(|node| node.name().clone()).collect();
-        (replacement.group, replacement.market) = (option.group.name.clone(), option.market);
-        replacement.zone = option.zone.map(str::to_owned);
-        replacement
-    }
+fn replacement(nodes: &[&NodeView], option: &LaunchOption) -> Replacement {
+    let mut replacement = Replacement::default();
+    replacement.of_nodes = nodes.iter().map(|node| node.name().clone()).collect();
+    (replacement.group, replacement.market) = (option.group.name.clone(), option.market);
+    replacement.zone = option.zone.map(str::to_owned);
+    replacement
 }

@@ -36,7 +36,7 @@ fn two_for_none(milli_cpu: i64, min: u32) -> (Result<(), KeepReason>, usize) {
     let demands = crate::demand::gather(&view, Vec::new());
     let provision = provision(&view, &options, &demands, &timer);
     let mut selector = Selector::new(&view, provision, &view.stored.workloads, Backoffs::after_undoing(&view));
-    let command = Command { nodes: view.nodes.keys().take(2).collect(), after: None, buys: None };
+    let command = Command { nodes: view.nodes.keys().take(2).collect(), after: None, buys: Vec::new() };
     (selector.attempt(Cause::Underused, &command), selector.spoken_for.len())
 }
 
