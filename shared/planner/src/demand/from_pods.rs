@@ -19,15 +19,11 @@ pub(super) fn pending_pods<'a>(view: &ClusterView<'a>) -> impl Iterator<Item = &
     unbound.filter(|pod| !pod.spec.controller.is_per_node())
 }
 
-/// The pods that will come back elsewhere if this node goes. A terminating pod is one of them until its
-/// replacement exists, which for a StatefulSet is only once it has stopped.
+/// The pods that will come back elsewhere if this node goes.
 pub(crate) fn displaced_pods<'a>(node: &NodeView<'a>, view: &ClusterView) -> impl Iterator<Item = &'a Pod> {
     let cutoff = view.settings.expendable_priority_cutoff;
-    node.workload_pods().filter(move |pod| match pod.spec.controller {
-        _ if pod.spec.priority < cutoff => false,
-        Controller::None => false,
-        Controller::StatefulSet => true,
-        _ => !pod.is_terminating() || view.unreplaced.contains(pod.uid.as_str()),
+    node.workload_pods().filter(move |pod| {
+        pod.spec.priority >= cutoff && pod.spec.controller != Controller::None && view.is_replica(pod)
     })
 }
 

@@ -104,7 +104,8 @@ pub(super) fn without_broken<'a>(
 ) -> Vec<(&'a Pod, Source<'a>)> {
     let (cluster, mut sizes) = (view.cluster, BTreeMap::<_, usize>::new());
     if displaced.iter().any(|(pod, _)| pod.spec.gang.is_some()) && !cluster.incomplete {
-        let members = cluster.pods.iter().filter_map(|pod| cluster.gang_of(&pod.spec));
+        let members =
+            cluster.pods.iter().filter(|pod| view.is_replica(pod)).filter_map(|pod| cluster.gang_of(&pod.spec));
         members.for_each(|(name, _)| *sizes.entry(name).or_default() += 1);
         displaced.retain(|(pod, _)| {
             cluster.gang_of(&pod.spec).is_none_or(|(name, gang)| sizes.get(name).is_some_and(|it| *it >= gang.minimum))

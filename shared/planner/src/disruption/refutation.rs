@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use spotfall_model::stored::Refutation;
-use spotfall_model::{Controller, KeepReason, Pod, Price, Resources, SignedDuration, Undo, after};
+use spotfall_model::{KeepReason, Pod, Price, Resources, SignedDuration, Undo, after};
 
 use crate::view::ClusterView;
 
@@ -32,12 +32,7 @@ fn is_aws_to_blame(view: &ClusterView) -> bool {
 
 /// An eviction does not change it: a pod counts until its replacement exists.
 pub(super) fn load(view: &ClusterView) -> u64 {
-    let counts = |pod: &&Pod| match pod.spec.controller {
-        Controller::StatefulSet => true,
-        controller => {
-            !controller.is_per_node() && (!pod.is_terminating() || view.unreplaced.contains(pod.uid.as_str()))
-        }
-    };
+    let counts = |pod: &&Pod| !pod.spec.controller.is_per_node() && view.is_replica(pod);
     let mut total = Resources::default();
     view.cluster.pods.iter().filter(counts).for_each(|pod| total += &pod.spec.requests);
     Price::estimate(&total).0 + total.pods.unsigned_abs()

@@ -91,6 +91,8 @@ struct Selector<'s, 'a> {
     /// Without the headroom, which is placed anew after each command.
     packer: Packer<'a>,
     headroom: HeadroomFit<'a>,
+    /// See [`HeadroomFit::stopgaps`].
+    stopgaps: BTreeSet<NodeId>,
     budgets: Budgets<'a>,
     node_budgets: NodeBudgets<'a>,
     groups: TiVec<GroupId, RemainingGroup<'a>>,
@@ -129,7 +131,9 @@ impl<'s, 'a> Selector<'s, 'a> {
         backoffs: Backoffs,
     ) -> Self {
         let leaving = view.leaving();
+        let stopgaps = provision.headroom.stopgaps(provision.without_headroom.as_ref().unwrap_or(&provision.packer));
         let mut selector = Self {
+            stopgaps,
             view,
             workloads,
             halt: halt(view, &provision),

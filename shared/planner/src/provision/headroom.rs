@@ -180,7 +180,14 @@ impl<'a> HeadroomFit<'a> {
         if self.is_wanted() { fit(&mut packer.clone(), self.demands.clone()).1 } else { Self::default() }
     }
 
-    /// The same, with the nodes that the moving pods must stay off. The scheduler prefers the emptiest nodes, so it would put
+    /// While some of it waits for a node: those that have room for it meanwhile. Its spread or affinity may rule them out
+    /// only once that node is there.
+    pub(crate) fn stopgaps(&self, packer: &Packer<'a>) -> BTreeSet<NodeId> {
+        let may_differ = self.awaited().is_some() && self.templates().any(|it| it.has_topology_rules());
+        if may_differ { self.in_state(&packer.without_arrivals()).holders } else { BTreeSet::new() }
+    }
+
+    /// As [`Self::in_state`], with the nodes that the moving pods must stay off. The scheduler prefers the emptiest nodes, so it would put
     /// the pods there. A node would be bought, and the same pods be moved again.
     pub(crate) fn in_the_way_of(&self, pods: &[Demand<'a>], packer: &Packer<'a>) -> (Self, BTreeSet<NodeId>) {
         let moving: Vec<_> = pods.iter().filter(|it| it.source.shrinks()).collect();

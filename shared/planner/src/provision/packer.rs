@@ -156,6 +156,16 @@ impl<'a> Packer<'a> {
         packer
     }
 
+    /// As if only the usable nodes were there.
+    pub(super) fn without_arrivals(&self) -> Self {
+        let mut packer = self.clone();
+        for (id, slot) in self.state.slots.iter_enumerated().skip(self.slots_of_nodes.len()) {
+            packer.state.vacancies.set(id, None);
+            packer.simulation.remove(slot.host);
+        }
+        packer
+    }
+
     /// These nodes take no more pods, and stay topology domains.
     pub(crate) fn draining(&self, nodes: &[NodeId]) -> Self {
         let mut start = self.clone();

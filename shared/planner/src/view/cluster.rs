@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spotfall_model::stored::{Boot, Replacement, StoredGroup};
 use spotfall_model::{
-    Cause, ClusterState, DisruptionBudget, GroupKind, Instance, KeepReason, Market, Member, MemberState, Notice, Pod,
-    REMOVAL_TAINT, Removal, Settings, SignedDuration, Step, StoredState, Timestamp, Undo, after,
+    Cause, ClusterState, Controller, DisruptionBudget, GroupKind, Instance, KeepReason, Market, Member, MemberState,
+    Notice, Pod, REMOVAL_TAINT, Removal, Settings, SignedDuration, Step, StoredState, Timestamp, Undo, after,
 };
 use typed_index_collections::{TiSlice, TiVec};
 
@@ -195,6 +195,13 @@ impl<'a> ClusterView<'a> {
         let empty = self.nodes.iter().filter(|node| !zones.is_empty() && !node.has_running_pods());
         let owners = empty.filter_map(|node| node.owner).chain(self.unregistered.iter().map(|it| it.owner));
         owners.filter(|it| zones.contains(&place(*it))).map(Membership::instance).collect()
+    }
+
+    /// A terminating pod stands for a replica until its replacement exists, which for a StatefulSet is only once it has stopped.
+    pub(crate) fn is_replica(&self, pod: &Pod) -> bool {
+        !pod.is_terminating()
+            || pod.spec.controller == Controller::StatefulSet
+            || self.unreplaced.contains(pod.uid.as_str())
     }
 
     pub(crate) fn notice_for(&self, node: &NodeView) -> Option<&'a Notice> {

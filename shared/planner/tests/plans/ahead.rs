@@ -294,3 +294,16 @@ fn a_gang_that_has_started_between_two_passes_has_not_timed_out() {
     };
     assert_eq!([60, 3600].map(ordered), [1, 0]);
 }
+
+#[test]
+fn nothing_is_bought_for_the_rest_of_a_gang_whose_other_pods_are_stopping() {
+    let ordered = |deletion: Value| {
+        let mut all = gang("train", 2, json!({ "spec>nodeName": "node-0" }));
+        all["items"][1]["metadata"]["deletionTimestamp"] = deletion;
+        let record = json!({ "cause": "interruption", "step": "draining", "since": ago(1), "deadline": ago(-119) });
+        let warned = json!({ "metadata>annotations": { "spotfall/removal": record.to_string() } });
+        let nodes = group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"]));
+        orders(&decide(&[nodes, node(0, 7200, json!({}), warned), all, pod_group("train", json!(2))])).len()
+    };
+    assert_eq!([Value::Null, json!(ago(-20))].map(ordered), [1, 0]);
+}

@@ -86,7 +86,7 @@ impl<'a> Selector<'_, 'a> {
 
     fn remove_without_drain(&mut self, nodes: &[NodeId], rules: &Rules) -> Result<(), KeepReason> {
         let remove = |packer: &mut Packer| nodes.iter().for_each(|node| packer.remove_node(*node));
-        if nodes.iter().any(|node| self.headroom.holders.contains(node)) {
+        if nodes.iter().any(|node| self.headroom.holders.contains(node) || self.stopgaps.contains(node)) {
             // Until the nodes that are coming for it have joined, it is a guess how much of it has room without them.
             let awaited = self.headroom.awaited().filter(|_| rules.group_size == GroupSize::Shrinks);
             awaited.map_or(Ok(()), |name| Err(KeepReason::Headroom { name: name.to_owned() }))?;
