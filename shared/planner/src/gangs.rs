@@ -149,7 +149,8 @@ impl Gangs {
 
 impl<'a> Placed<'_, 'a> {
     fn could_start(&self, view: &ClusterView<'a>) -> bool {
-        self.0.iter().all(|it| it.placement.node().is_some())
+        // A node that is given back has its taint until this plan has been carried out.
+        self.0.iter().all(|it| it.placement.node().is_some_and(|node| !view.revisions.undone.contains_key(&node)))
             && (!self.0.iter().any(|it| it.demand.template.has_topology_rules()) || fit_at_once(view, &self.0))
     }
 

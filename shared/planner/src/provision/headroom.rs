@@ -85,15 +85,24 @@ fn limit_eased<'a>(
 fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assignment<'a, 'a>>, HeadroomFit<'a>) {
     // Spread would otherwise want an empty node for each replica, for as long as a drain lasts.
     packer.end_drains();
-    let (nodes, bill, other) = (packer.node_count(), packer.bill(), (demands.len() > 1).then(|| packer.clone()));
+    let (nodes, bill, start) = (packer.node_count(), packer.bill(), (demands.len() > 1).then(|| packer.clone()));
     let mut assignments: Vec<_> = demands.iter().flat_map(|it| pack_entry(packer, it)).collect();
     // One entry may have taken the only room that another can use.
-
-    if let Some(mut other) = other.filter(|_| waiting(&assignments) > 0) {
+    if let Some(mut other) = start.clone().filter(|_| waiting(&assignments) > 0) {
         let reversed: Vec<_> = demands.iter().rev().flat_map(|it| pack_entry(&mut other, it)).collect();
         let needs_less = other.node_count() < packer.node_count() || waiting(&reversed) == 0;
         if unplaced(&reversed) == 0 && (unplaced(&assignments) > 0 || needs_less) {
             (*packer, assignments) = (other, reversed);
+        }
+    }
+    // One entry's new node is an empty domain for another's spread. It would be removed for that, and bought again.
+    let spread = demands.iter().flat_map(|it| &it.template.spread).next();
+    if let Some((mut other, spread)) = start.zip(spread).filter(|_| unplaced(&assignments) > 0 && packer.bill() > bill)
+    {
+        other.stop_buying(&spread.topology_key);
+        let without: Vec<_> = demands.iter().flat_map(|it| pack_entry(&mut other, it)).collect();
+        if unplaced(&without) <= unplaced(&assignments) {
+            (*packer, assignments) = (other, without);
         }
     }
     let on_nodes = || assignments.iter().filter_map(|it| Some((it.placement.node()?, it.replicas.len())));

@@ -54,6 +54,7 @@ impl<'a> Packer<'a> {
             taken_by_pods: Rc::default(),
             exposed: view.exposed_to_rebalance().into(),
             spread_in_motion: None,
+            spread_against_growth: None,
             filling: Filling::FirstFit,
             residents: Residents::default(),
             jitter: None,
@@ -119,6 +120,11 @@ impl<'a> Packer<'a> {
     /// Pods that move to shrink the cluster are kept off these nodes from here on.
     pub(crate) fn keep_moves_off(&mut self, nodes: BTreeSet<NodeId>) {
         self.state.off_limits = nodes.into();
+    }
+
+    /// Nothing more is bought, for the sake of pods that are spread by this key.
+    pub(super) fn stop_buying(&mut self, key: &'a String) {
+        self.state.spread_against_growth = Some(key);
     }
 
     pub(super) fn keep_gangs_off(&mut self, nodes: BTreeSet<NodeId>) {

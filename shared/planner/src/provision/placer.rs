@@ -336,7 +336,7 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
             self.state.check_launch(id)?;
             self.check_market(option.market)?;
             self.check_miss(option)?;
-            self.check_new_zone(option)?;
+            self.check_new_domain(option)?;
         }
         self.state.resized(id, demand.template, option.profile.room(), true)?;
         // Where AWS picks the zone, there are as many tries for the right one as the group has zones.
@@ -394,9 +394,10 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
     }
 
     /// A zone counts for spread from its first node on, which would upset the places of pods that came first.
-    fn check_new_zone(&self, of: &LaunchOption) -> Result<(), Obstacle> {
+    fn check_new_domain(&self, of: &LaunchOption) -> Result<(), Obstacle> {
         let at_stake =
             self.state.spread_in_motion.filter(|_| self.demand.source == Source::Headroom && of.may_open_zone());
+        let at_stake = at_stake.or(self.state.spread_against_growth);
         at_stake.map_or(Ok(()), |key| Err(Obstacle::Misfit(FilterFailure::Spread { topology_key: key.clone() })))
     }
 

@@ -38,6 +38,8 @@ pub(super) struct PackingState<'a> {
     pub exposed: Rc<BTreeSet<InstanceId<'a>>>,
     /// The key by which some pod that has been placed is spread over zones.
     pub spread_in_motion: Option<&'a String>,
+    /// The key of a spread that any new node would upset, so that none is bought.
+    pub spread_against_growth: Option<&'a String>,
     pub filling: Filling,
     /// Of the pods that are placed, only those that [`Filling::AsScheduler`] has placed are in it.
     pub residents: Residents<'a>,

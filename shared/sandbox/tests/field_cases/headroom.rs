@@ -260,3 +260,14 @@ fn replicas_that_must_share_a_node_get_one_with_room_for_all() {
     );
     assert_eq!((history.targets(), history.cloud.instances.len()), (vec![2], 2));
 }
+
+#[test]
+fn no_node_is_bought_for_one_entry_that_would_cost_a_spread_one_more() {
+    let history = with_headroom(
+        "{name: spread, pods: 3, workload: Deployment/web}, {name: large, pods: 3, cpu: 3}",
+        "max-nodes: 4",
+        "duration: 1h, groups: [{name: nodes, size: 3}], workloads: [{name: web, replicas: 3, spec: {topologySpreadConstraints: [{maxSkew: 1,
+           whenUnsatisfiable: DoNotSchedule, topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}]",
+    );
+    assert_eq!(history.cloud.instances.len(), 3);
+}
