@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use spotfall_model::{Explained, Resources, Unplaced, labels};
+use spotfall_model::{Effect, Explained, Resources, Toleration, Unplaced, labels};
 use spotfall_simulator::Profile;
 
 use super::assignment::Assignment;
@@ -30,7 +30,15 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
         let mut packer = packer.clone();
         Attempt { assignments: packer.pack_in(Confinement { zone, room: room.clone() }, &gang.demands), packer }
     };
-    let best_of = |zones: BTreeSet<_>| zones.into_iter().map(|zone| attempt(Some(zone))).min_by_key(|it| it.rank(gang));
+    let drawn_to = shares_zone.then(|| zone_of_first_pod(packer, gang)).flatten();
+    // A new node is the emptiest, and draws the pod in its turn.
+    let is_shunned = |zone, it: &Attempt| {
+        drawn_to.is_some_and(|it| it != zone) && it.count(|it| it.placement.option().is_some()) == 0
+    };
+    let best_of = |zones: BTreeSet<_>| {
+        let attempts = zones.into_iter().map(|zone| (zone, attempt(Some(zone))));
+        attempts.min_by_key(|(zone, it)| (!it.suffices(gang), is_shunned(*zone, it), it.rank())).map(|(_, it)| it)
+    };
     let mut best = best_of(zones).unwrap_or_else(|| attempt(None));
     // A zone counts for spread only once it has a node, so one that has too little room is better left without.
     if !shares_zone && !best.suffices(gang) && gang.demands.iter().any(|it| it.zonal_spread_key().is_some()) {
@@ -41,6 +49,16 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
     }
     *packer = best.packer;
     best.assignments
+}
+
+/// Where the scheduler will put it, if it tolerates the taint that would steer it away from [`decoys`].
+fn zone_of_first_pod<'a>(packer: &Packer<'a>, gang: &GangDemand<'a>) -> Option<&'a str> {
+    let tolerates_all = |it: &Toleration| it.key.is_none() && it.effect.is_none_or(|it| it == Effect::PreferNoSchedule);
+    let first =
+        gang.demands.first().filter(|it| !it.pods.is_empty() && it.template.tolerations.iter().any(tolerates_all))?;
+    let mut packer = packer.clone();
+    let placed = packer.pack_as_scheduler(std::slice::from_ref(first));
+    packer.zone_of(&placed.first()?.placement)
 }
 
 /// Where a gang's room is ready, the nodes elsewhere that could take its first pod. If the scheduler scores one of them
@@ -84,13 +102,13 @@ impl<'d, 'a> Attempt<'d, 'a> {
     }
 
     /// Lowest is best. What has been bought is used before more is, and what has come before what is on its way.
-    fn rank(&self, gang: &GangDemand) -> impl Ord + use<> {
+    fn rank(&self) -> impl Ord + use<> {
         let options = self.assignments.iter().filter_map(|it| self.packer.option_of(&it.placement));
         let new_priority =
             options.filter(|option| !option.is_ordered).map(|option| Reverse(option.group.priority)).max();
         let (ordered, arriving) =
             (self.count(|it| !it.placement.has_instance()), self.count(|it| it.placement.node().is_none()));
-        (!self.suffices(gang), Reverse(self.placed()), new_priority, self.packer.bill(), ordered, arriving)
+        (Reverse(self.placed()), new_priority, self.packer.bill(), ordered, arriving)
     }
 
     fn into_refusal(self, gang: &'d GangDemand<'a>) -> Vec<Assignment<'d, 'a>> {

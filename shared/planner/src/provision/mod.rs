@@ -64,10 +64,31 @@ pub(crate) fn provision<'a>(
     timer: &'a Timer<'a>,
 ) -> Provision<'a> {
     let first = place(Packer::new(view, options, timer), demands, timer);
+    if let Some(enough) = with_arrivals_shuffled(&first, || Packer::new(view, options, timer), demands, timer) {
+        return enough;
+    }
     // Pods take whichever node is on its way, so the next pass would give them the headroom's and buy that again.
     let taken = first.without_headroom.as_ref().map(|it| first.packer.other_kinds_than(it)).unwrap_or_default();
     let again = (!taken.is_empty()).then(|| Packer::new(view, options, timer).with_empty_nodes(&taken)).flatten();
     again.map(|packer| place(packer, demands, timer)).filter(|it| it.buys_less_for_pods_than(&first)).unwrap_or(first)
+}
+
+/// The first pod's node decides its followers' zone. It may be one that was bought for a gang or for the headroom, which
+/// [`strategy::pack`] does not see.
+fn with_arrivals_shuffled<'a>(
+    first: &Provision<'a>,
+    start: impl FnOnce() -> Packer<'a>,
+    demands: &'a Demands<'a>,
+    timer: &Timer,
+) -> Option<Provision<'a>> {
+    let is_mixed = !(demands.gangs.is_empty() && demands.headroom.is_empty());
+    let is_small = || first.assignments.iter().map(|it| it.replicas.len()).sum::<usize>() <= strategy::MOST_PODS;
+    let has_followers = || first.assignments.iter().any(|it| strategy::is_follower(it.demand));
+    let start = (is_mixed && first.packer.buys() && first.packer.arrivals() > 1 && is_small() && has_followers())
+        .then(start)?;
+    let seeds = (0..strategy::MOST_SHUFFLES).take_while(|_| !start.must_stop());
+    let mut others = seeds.map(|seed| place(start.with_arrivals_shuffled(seed), demands, timer));
+    others.find(|it| !it.packer.buys() && unplaced(&it.assignments) <= unplaced(&first.assignments))
 }
 
 impl Provision<'_> {

@@ -84,6 +84,10 @@ impl<'a> Packer<'a> {
         of_slots.chain(self.state.options.iter().filter_map(|option| option.zone)).collect()
     }
 
+    pub(super) fn zone_of(&self, placement: &Placement<'a>) -> Option<&'a str> {
+        self.state.slots.iter().find(|slot| slot.placement == *placement)?.zone
+    }
+
     pub(super) fn pack_before_others<'d>(
         &mut self,
         demands: &'d [Demand<'a>],
@@ -241,6 +245,11 @@ impl<'a> Packer<'a> {
         let mut packer = self.clone();
         packer.state.jitter = Some(fastrand::Rng::with_seed(seed as u64));
         packer
+    }
+
+    /// Those that are booting or joining.
+    pub(super) fn arrivals(&self) -> usize {
+        self.state.slots.iter().filter(|slot| matches!(slot.placement, Placement::Arriving(_))).count()
     }
 
     /// The instances that are on their way are filled in another order.

@@ -12,10 +12,10 @@ use super::state::Filling;
 use crate::demand::{Demand, Destination, Source, are_of_unlike_sizes};
 use crate::ids::OptionId;
 
-const MOST_PODS: usize = 400;
+pub(super) const MOST_PODS: usize = 400;
 const MOST_SIZES: usize = 8;
 const MOST_RETRIES: usize = 64;
-const MOST_SHUFFLES: usize = 8;
+pub(super) const MOST_SHUFFLES: usize = 8;
 /// Pods scored against nodes, in all retries. Copying the simulation counts as so many pods more.
 const RETRY_EFFORT: usize = 2_000_000;
 const COPYING_EFFORT: usize = 100;
@@ -34,7 +34,7 @@ fn is_tied(demand: &Demand) -> bool {
     !demand.goes_anywhere() || is_follower(demand) || has_own_destination
 }
 
-fn is_follower(demand: &Demand) -> bool {
+pub(super) fn is_follower(demand: &Demand) -> bool {
     !demand.template.affinity.is_empty()
 }
 

@@ -229,3 +229,26 @@ fn a_gang_that_can_go_anywhere_leaves_a_request_the_zone_that_was_bought_for_it(
     ));
     assert_eq!(history.targets(), [6]);
 }
+
+/// The first pod goes to the empty node, whatever its taints.
+#[test]
+fn a_gang_that_no_taint_steers_gets_its_room_where_the_scheduler_begins() {
+    let history = play(
+        "{duration: 5m, groups: [{name: large, types: [m5.4xlarge], min: 1, max: 1, size: 1}, {name: small, zones: [b], min: 1, size: 1}],
+          workloads: [{name: web, replicas: 8, spec: {nodeSelector: {topology.kubernetes.io/zone: us-east-1a}}},
+                      {name: train, cpu: 500m, gang: 9, spec: {tolerations: [{operator: Exists}], affinity: {podAffinity: {
+                        requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: train}}}]}}}}],
+          timeline: [{at: 30s, scale: {workload: train, replicas: 9}}]}",
+    );
+    assert_eq!((history.targets(), pending(&history)), (vec![1, 2], 0));
+}
+
+#[test]
+fn pods_that_stay_together_keep_to_the_zone_that_was_bought_for_them_beside_a_gangs_nodes() {
+    let history = play(
+        "{duration: 30s, groups: [{name: nodes, zones: [a, b, c], size: 1}],
+          workloads: [{name: old, cpu: 3, replicas: 1}, {name: train, cpu: 3, gang: 2, replicas: 2}, {name: db, cpu: 3, spec: {affinity: {podAffinity: {
+            requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: db}}}]}}}, replicas: 3}]}",
+    );
+    assert_eq!(history.targets(), [6]);
+}
