@@ -116,7 +116,7 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
                 // The instance is not let go while another of our hooks may still hold it.
                 Ok(_) if has_failed_completion(action, results) => {}
                 Ok(_) => recorder.done(action, group),
-                Err(Fault::Unknown(_)) => {}
+                Err(Fault::Unknown(_)) => recorder.may_be_done(action, group),
                 Err(fault) => {
                     recorder.not_done(action, group);
                     if let Fault::Refused(reason) = fault {

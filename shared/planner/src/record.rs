@@ -75,7 +75,19 @@ impl Recorder<'_> {
         }
     }
 
+    /// A stale read can miss a call for a while from its end, which slow calls put long after its intent.
+    pub fn may_be_done(&mut self, action: &Action, group: &Group) {
+        let (stored, now) = (self.memory.groups.entry(group.name.clone()).or_default(), self.now);
+        match action {
+            Action::Terminate { instance, .. } => _ = stored.ended.insert(instance.clone(), now),
+            Action::ScaleUp { .. } | Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => {}
+            _ => return,
+        }
+        stored.write.iter_mut().for_each(|write| write.at = now);
+    }
+
     pub fn done(&mut self, action: &Action, group: &Group) {
+        self.may_be_done(action, group);
         let stored = self.memory.groups.entry(group.name.clone()).or_default();
         match action {
             Action::Protect { .. } => stored.protection_refused = None,

@@ -48,7 +48,7 @@ pub(crate) struct LaunchOption<'a> {
     pub may_not_join: bool,
     /// The group has less in no other zone.
     pub(super) is_emptiest_zone: bool,
-    /// The cluster has no node in the zone.
+    /// The cluster has no node in the zone, or only empty ones that are leaving.
     pub(super) opens_zone: bool,
     /// The same for some zone of the group.
     group_opens_zone: bool,
@@ -167,7 +167,8 @@ impl<'a> LaunchOptions<'a> {
     pub(crate) fn new(view: &ClusterView<'a>) -> Self {
         let mut options = Self { all: TiVec::new(), limits: TiVec::new() };
         let active: Vec<_> = view.stored.hold_offs.iter().filter(|it| it.backoff.until > view.now).collect();
-        let zones_with_nodes = view.nodes.iter().filter_map(|node| node.shape.labels.get(labels::ZONE));
+        let zones_with_nodes = (view.nodes.iter().filter(|node| node.removal().is_none() || node.has_running_pods()))
+            .filter_map(|node| node.shape.labels.get(labels::ZONE));
         let zones_with_nodes = zones_with_nodes.map(String::as_str).collect();
         for group in view.groups {
             let below_maximum = options.limits.push_and_get_key(group.max - group.size());

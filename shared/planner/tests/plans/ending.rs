@@ -215,3 +215,20 @@ fn a_job_is_evicted_for_a_termination_only_once_aws_shows_it() {
     };
     assert_eq!(["InService", "Terminating"].map(is_evicted), [false, true]);
 }
+
+#[test]
+fn a_slow_termination_corrects_reads_from_its_end_on() {
+    let documents = [group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"]))];
+    let (snapshot, mut memory) = (snapshot(&documents), StoredState::default());
+    let action = spotfall_model::Action::Terminate {
+        group: "nodes".into(),
+        instance: "i-0".into(),
+        decrement: Default::default(),
+    };
+    let mut recorder =
+        spotfall_planner::record::Recorder { memory: &mut memory, settings: &snapshot.cluster.settings, now: ago(40) };
+    recorder.intend(&action, &snapshot.groups[0]);
+    recorder.now = ago(1);
+    recorder.may_be_done(&action, &snapshot.groups[0]);
+    assert!(!decide_with(&documents, &memory).groups[0].members[0].is_live());
+}

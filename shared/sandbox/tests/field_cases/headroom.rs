@@ -271,3 +271,22 @@ fn no_node_is_bought_for_one_entry_that_would_cost_a_spread_one_more() {
     );
     assert_eq!(history.cloud.instances.len(), 3);
 }
+
+/// While zone b has a node, spread keeps out the pods whose volumes are in a.
+#[test]
+fn it_does_not_open_again_a_zone_whose_end_lets_pods_in() {
+    let term =
+        |app| format!("topologyKey: topology.kubernetes.io/zone, labelSelector: {{matchLabels: {{app: {app}}}}}");
+    let (together, spread) = (term("db"), term("web"));
+    let history = with_headroom(
+        "{name: db, pods: 2, workload: StatefulSet/db}, {name: web, pods: 2, workload: Deployment/web}",
+        "scale-down-interval: 30s, scale-down-empty-time: 30s",
+        &format!(
+            "duration: 30m, boot-time: 15s, groups: [{{name: nodes, zones: [a, b], size: 3, warm-pool: 2}}], workloads: [
+               {{name: db, replicas: 4, stateful: true, spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{together}}}]}}}}}}}},
+               {{name: web, replicas: 6, volume-zone: a, spec: {{topologySpreadConstraints: [{{maxSkew: 1, whenUnsatisfiable: DoNotSchedule, {spread}}}]}}}}]"
+        ),
+    );
+    assert_eq!(history.loose_ends, [""; 0]);
+    assert!(history.entries.last().unwrap().at.as_mins() < 15, "it comes to rest");
+}
