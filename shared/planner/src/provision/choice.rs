@@ -41,7 +41,7 @@ pub(super) fn choose(viable: &[OptionId], state: &PackingState, waiting: Waiting
         // A gang that is left short does not start at all.
         let is_enough = !waiting.demand.is_in_gang || left_over.is_none_or(|pods| pods == 0);
         let preference = (is_prepaid, option.group.priority, Reverse(option.market), Reverse(misses(option)));
-        (!option.may_not_join, is_enough, preference, Reverse(left_over))
+        (is_enough, !option.may_not_join, preference, Reverse(left_over))
     };
     let ranks: Vec<_> = viable.iter().map(|id| rank(*id)).collect();
     let top = ranks.iter().max()?;

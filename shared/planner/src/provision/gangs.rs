@@ -22,13 +22,29 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
     if let Some(reason) = gang.refusal.clone().or(packer.must_stop().then_some(Unplaced::OutOfTime)) {
         return gang.demands.iter().map(|it| Assignment::nowhere(it, 0..it.count, reason.clone())).collect();
     }
+    let mut best = best_attempt(packer, gang, false);
+    // Under a limit, small nodes can use up the room that larger ones, from a pool best avoided, would have been enough in.
+    if !best.suffices(gang) && packer.options().any(|(_, option, _)| option.discouraged.is_some()) {
+        best = Some(best_attempt(packer, gang, true)).filter(|it| it.suffices(gang)).unwrap_or(best);
+    }
+    if !best.suffices(gang) {
+        return best.into_refusal(gang);
+    }
+    *packer = best.packer;
+    best.assignments
+}
+
+fn best_attempt<'d, 'a>(packer: &Packer<'a>, gang: &'d GangDemand<'a>, despite_advice: bool) -> Attempt<'d, 'a> {
     // The first pod's place decides the others' zone, so each zone is tried for the whole gang.
     let shares_zone = shared_keys(&gang.demands).any(labels::is_zonal);
     let zones = if shares_zone { packer.zones() } else { BTreeSet::new() };
     let room = shared_keys(&gang.demands).any(|key| key == labels::HOSTNAME).then(|| gang.least_requests());
     let attempt = |zone| {
         let mut packer = packer.clone();
-        Attempt { assignments: packer.pack_in(Confinement { zone, room: room.clone() }, &gang.demands), packer }
+        Attempt {
+            assignments: packer.pack_in(Confinement { zone, room: room.clone(), despite_advice }, &gang.demands),
+            packer,
+        }
     };
     let drawn_to = shares_zone.then(|| zone_of_first_pod(packer, gang)).flatten();
     // A new node is the emptiest, and draws the pod in its turn.
@@ -44,11 +60,7 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
     if !shares_zone && !best.suffices(gang) && gang.demands.iter().any(|it| it.zonal_spread_key().is_some()) {
         best = best_of(packer.zones()).filter(|it| it.suffices(gang)).unwrap_or(best);
     }
-    if !best.suffices(gang) {
-        return best.into_refusal(gang);
-    }
-    *packer = best.packer;
-    best.assignments
+    best
 }
 
 /// Where the scheduler will put it, if it tolerates the taint that would steer it away from [`decoys`].

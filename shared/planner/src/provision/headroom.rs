@@ -133,7 +133,7 @@ fn pack_entry<'a>(packer: &mut Packer<'a>, demand: &'a Demand<'a>) -> Vec<Assign
     let zones = if shares_node { vec![None] } else { start.zones().into_iter().map(Some).collect() };
     for zone in zones {
         let mut other = start.clone();
-        let placed = other.pack_in(Confinement { zone, room: room.clone() }, entry);
+        let placed = other.pack_in(Confinement { zone, room: room.clone(), despite_advice: false }, entry);
         if (unplaced(&placed), other.node_count(), waiting(&placed))
             < (unplaced(&best), packer.node_count(), waiting(&best))
         {

@@ -63,13 +63,15 @@ pub(super) enum Filling {
     AsScheduler,
 }
 
-/// Where a gang is tried whose pods have affinity for each other.
+/// The terms of one try at placing pods that belong together.
 #[derive(Clone, Default)]
 pub(super) struct Confinement<'a> {
     /// Only on nodes that are sure to be in it.
     pub zone: Option<&'a str>,
     /// Until its first pod is placed: the room that the node must have, for the others to follow.
     pub room: Option<Resources>,
+    /// Pools that are best avoided count with the others, and not as a last resort.
+    pub despite_advice: bool,
 }
 
 impl Confinement<'_> {

@@ -252,3 +252,14 @@ fn pods_that_stay_together_keep_to_the_zone_that_was_bought_for_them_beside_a_ga
     );
     assert_eq!(history.targets(), [6]);
 }
+
+#[test]
+fn a_gang_tries_a_group_whose_boots_have_failed_again_if_only_that_is_enough_under_a_limit() {
+    let history = play(
+        "{duration: 30m, settings: {max-nodes: 8, boot-timeout: 5m, hold-off: 45s}, groups: [{name: large, market: spot}, {name: small, types: [m5.large]}],
+          workloads: [{name: train, gang: 9}],
+          timeline: [{at: 0s, outage: {launches: never-join}}, {at: 10s, scale: {workload: train, replicas: 9}}, {at: 2m, recover: {}}]}",
+    );
+    assert_eq!((history.targets(), pending(&history)), (vec![1, 6], 0), "it risks no more there than it must");
+    assert!(longest_wait(&history) < 10 * 60);
+}
