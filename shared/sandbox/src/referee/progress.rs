@@ -87,7 +87,11 @@ fn headroom(sight @ Sight { cluster, cloud, weather, .. }: Sight) -> Option<Lag>
     }
     let (cluster, by_node) = (ahead::with_templates(&all, cluster), OnceCell::new());
     let could_be_bought = |it: &Headroom| {
-        room::could_be_bought(&it.template, it.count, Sight { cluster: &cluster, cloud, weather, by_node: &by_node })
+        // Two entries for one workload repel each other as its replicas do.
+        let is_alike =
+            |other: &&Headroom| !it.template.labels.is_empty() && other.template.labels == it.template.labels;
+        let count = cluster.headroom.iter().filter(is_alike).map(|it| it.count).sum::<usize>().max(it.count);
+        room::could_be_bought(&it.template, count, Sight { cluster: &cluster, cloud, weather, by_node: &by_node })
     };
     Some(Lag {
         complaint: "the headroom was short while room could be bought".to_owned(),
