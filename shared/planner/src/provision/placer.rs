@@ -369,7 +369,9 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
 
     fn note_stake(&mut self, placement: &Placement) {
         // Room for other replicas that do not exist yet can be found again in a new zone.
-        if !self.demand.pods.is_empty() || !self.demand.template.affinity.is_empty() {
+        // A check for room buys none, and may fit only because a zone's last nodes are leaving.
+        let is_check_at_stake = self.demand.source == Source::Booking && !self.state.view.leaving().is_empty();
+        if !self.demand.pods.is_empty() || !self.demand.template.affinity.is_empty() || is_check_at_stake {
             self.state.spread_in_motion = self.state.spread_in_motion.or(self.demand.zonal_spread_key());
         }
         let (pod, is_coming) = (self.demand.template, placement.node().is_none());

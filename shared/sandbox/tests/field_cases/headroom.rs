@@ -290,3 +290,16 @@ fn it_does_not_open_again_a_zone_whose_end_lets_pods_in() {
     assert_eq!(history.loose_ends, [""; 0]);
     assert!(history.entries.last().unwrap().at.as_mins() < 15, "it comes to rest");
 }
+
+#[test]
+fn it_does_not_open_again_a_zone_whose_end_lets_a_check_for_room_pass() {
+    let history = with_headroom(
+        "{name: spare, pods: 2, cpu: 3}",
+        "",
+        "duration: 30m, boot-time: 15s,
+         groups: [{name: spot, market: spot, kind: ec2-fleet, zones: [b], size: 1}, {name: kept, min: 4, size: 4}],
+         workloads: [{name: train, replicas: 4, cpu: 3, provisioning-request: check-capacity, spec: {topologySpreadConstraints: [{maxSkew: 1,
+           whenUnsatisfiable: DoNotSchedule, topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: train}}}]}}]",
+    );
+    assert!(second_of(&history, "Provisioned=True") < 5 * 60);
+}
