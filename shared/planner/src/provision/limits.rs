@@ -43,7 +43,11 @@ impl Footprint {
                 total = total + Self::of_unlisted(group, view);
             }
             let undecided = stored.launches.iter().map(|launch| launch.units);
-            total = total + Self::of_order(group.offerings.iter(), group.gap() + undecided.sum(), settings);
+            let ordered = group.gap() + undecided.sum();
+            total = total + Self::of_order(group.offerings.iter(), ordered, settings);
+            if group.offerings.is_empty() && view.has_lately_lost_sight_of_group(settings.stale_read_timeout) {
+                total = total + Self::of_largest_seen(group, view).times(ordered.0);
+            }
         }
         Self { launches: view.stored.recent_launches.iter().map(|(_, instances)| instances).sum(), ..total }
     }
@@ -78,10 +82,8 @@ impl Footprint {
         units: Units,
         settings: &Settings,
     ) -> Self {
-        let of_offering = |offering: &Offering| {
-            let instances = units.0.div_ceil(offering.weight.0);
-            Self::of_instance(offering, settings).zip(&Self::default(), |one, _| one.saturating_mul(instances))
-        };
+        let of_offering =
+            |offering: &Offering| Self::of_instance(offering, settings).times(units.0.div_ceil(offering.weight.0));
         offerings.map(of_offering).fold(Self::default(), |most, other| most.zip(&other, u32::max))
     }
 
@@ -92,10 +94,21 @@ impl Footprint {
     /// Its type's figures are known while the group offers it, and its Node's labels once it has joined.
     pub(super) fn of_member(owner @ Membership { group, member }: Membership, view: &ClusterView) -> Self {
         let offering = group.offerings.iter().find(|it| it.instance_type == member.pool.instance_type);
-        let predicted = offering.map(|it| Self::of_instance(it, view.settings)).unwrap_or_default();
+        let predicted = offering.map(|it| Self::of_instance(it, view.settings));
         let seen = view.node_on(owner.instance()).map(|it| Self::of_node(&it.node.shape, view.settings));
-        Self { nodes: 1, ..predicted.zip(&seen.unwrap_or_default(), u32::max) }
+        let known = predicted.into_iter().chain(seen).reduce(|most, other| most.zip(&other, u32::max));
+        Self { nodes: 1, ..known.unwrap_or_else(|| Self::of_largest_seen(group, view)) }
             .with_vcpus(member.vcpus, member.pool.market)
+    }
+
+    /// A group that cannot be read has no offerings to say what its instances are.
+    fn of_largest_seen(group: &GroupView, view: &ClusterView) -> Self {
+        let seen = view.stored_group(group).shapes.values().map(|it| Self::of_node(&it.shape, view.settings));
+        Self { nodes: 1, ..seen.fold(Self::default(), |most, other| most.zip(&other, u32::max)) }
+    }
+
+    fn times(self, count: u32) -> Self {
+        self.zip(&Self::default(), |one, _| one.saturating_mul(count))
     }
 
     fn of_node(shape: &NodeShape, settings: &Settings) -> Self {

@@ -307,3 +307,19 @@ fn nothing_is_bought_for_the_rest_of_a_gang_whose_other_pods_are_stopping() {
     };
     assert_eq!([Value::Null, json!(ago(-20))].map(ordered), [1, 0]);
 }
+
+#[test]
+fn what_an_unreadable_group_has_coming_counts_against_a_limit_on_memory() {
+    let large =
+        |count, changes| group("large", &["m5.2xlarge"], with(members("large", &vec!["m5.2xlarge"; count]), changes));
+    let joined = node(0, 7200, json!({ "memory": "31Gi" }), json!({}));
+    let learned = decide(&[large(1, json!({})), crate::template("large", 1, json!({})), joined.clone()]).memory;
+    let ordered = |members, target: usize| {
+        let unreadable =
+            large(members, with(tags(&[("spotfall/priority", "high")]), json!({ "DesiredCapacity": target })));
+        let (limit, web) =
+            (config_map("spotfall", json!({ "max-memory-gib": "64" })), pods("web", 3, json!({ "cpu": 3 }), json!({})));
+        orders(&decide_with(&[nodes(9), unreadable, joined.clone(), limit, web], &learned)).len()
+    };
+    assert_eq!([(1, 1), (2, 2), (1, 2)].map(|(members, target)| ordered(members, target)), [1, 0, 0]);
+}
