@@ -42,7 +42,27 @@ fn pod_count(demands: &[Demand]) -> usize {
     demands.iter().map(|demand| demand.count).sum()
 }
 
-pub(super) fn pack<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> Packing<'d, 'a> {
+/// Urgent pods wait for no order that may stay open. Where that gets them nodes of their own, those may hold the others too.
+pub(super) fn pack<'d, 'a>(start: Packer<'a>, demands: &'d [Demand<'a>]) -> Packing<'d, 'a> {
+    let is_urgent = |it: &Demand| it.market.is_urgent();
+    let is_mixed = demands.iter().any(is_urgent) && !demands.iter().all(is_urgent) && pod_count(demands) <= MOST_PODS;
+    let other = is_mixed.then(|| start.clone());
+    let usual = pack_in_order(start, demands);
+    let Some(mut packer) = other.filter(|_| usual.0.buys() && usual.0.orders().count() > 1) else { return usual };
+    let assignments = packer.pack_before_others(demands, is_urgent);
+    let bound_at_once = |all: &[Assignment]| -> usize {
+        let ready = all.iter().filter(|it| it.demand.source == Source::Pending && it.placement.node().is_some());
+        ready.map(|it| it.replicas.len()).sum()
+    };
+    let is_better = packer.node_count() < usual.0.node_count()
+        && packer.bill() <= usual.0.bill()
+        && packer.orders().count() < usual.0.orders().count()
+        && unplaced(&assignments) <= unplaced(&usual.1)
+        && bound_at_once(&assignments) >= bound_at_once(&usual.1);
+    if is_better { (packer, assignments) } else { usual }
+}
+
+fn pack_in_order<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> Packing<'d, 'a> {
     if !is_worth_repacking(demands) {
         let assignments = start.pack(demands);
         return (start, assignments);

@@ -287,3 +287,14 @@ fn a_node_is_bought_for_each_small_pod_that_would_keep_a_large_one_off_it() {
     );
     assert_eq!((history.targets(), count_of(&history, "launches"), pending(&history)), (vec![10], 1, 0));
 }
+
+#[test]
+fn a_pending_pod_shares_the_nodes_that_are_launched_for_warned_ones() {
+    let history = play(
+        "{duration: 40s, groups: [{name: old, market: spot, kind: ec2-fleet, zones: [b], size: 1, max: 1},
+                                  {name: direct, market: spot, reserved-milli-cpu: 1000}, {name: fleet, market: spot, kind: spot-fleet, zones: [a, b, c]}],
+          workloads: [{name: web, replicas: 3}], watch: false,
+          timeline: [{at: 10s, scale: {workload: web, replicas: 4}}, {at: 30s, interrupt: {nodes: 1}}]}",
+    );
+    assert_eq!((history.targets(), count_of(&history, "raises fleet")), (vec![1, 2, 0], 0));
+}
