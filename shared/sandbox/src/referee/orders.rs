@@ -78,7 +78,13 @@ impl Orders {
                 |room| if all.iter().any(|(other, _)| spoils(room, spec, other)) { 1 } else { slots(room, spec) };
             pods.div_ceil(rooms.iter().map(each).filter(|slots| *slots > 0).min().unwrap_or(1)) * attempts
         };
-        self.demands.iter().map(|(_, all)| all.iter().map(|it| nodes(it, all)).sum()).max().unwrap_or(0)
+        // Pods that are tied to a zone may have no use for what was ordered a moment earlier, for pods that have gone.
+        let most = |tied: bool| {
+            let at_once =
+                |all: &[Replicas]| all.iter().filter(|it| is_tied(&it.0) == tied).map(|it| nodes(it, all)).sum();
+            self.demands.iter().map(|(_, all)| at_once(all)).max().unwrap_or(0)
+        };
+        most(false) + most(true)
     }
 
     /// `before` is the group's size before the call.
