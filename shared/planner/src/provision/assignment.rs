@@ -41,9 +41,14 @@ impl<'d, 'a> Assignment<'d, 'a> {
     }
 }
 
+/// How many replicas are in the assignments that `counts` picks.
+pub(super) fn replicas(assignments: &[Assignment], counts: impl Fn(&Assignment) -> bool) -> usize {
+    assignments.iter().filter(|it| counts(it)).map(|it| it.replicas.len()).sum()
+}
+
 /// How many replicas have no place.
 pub(super) fn unplaced(assignments: &[Assignment]) -> usize {
-    assignments.iter().filter(|it| it.placement.is_nowhere()).map(|it| it.replicas.len()).sum()
+    replicas(assignments, |it| it.placement.is_nowhere())
 }
 
 impl<'a> Placement<'a> {

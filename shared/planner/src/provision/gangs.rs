@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use spotfall_model::{Effect, Explained, Resources, Toleration, Unplaced, labels};
 use spotfall_simulator::Profile;
 
-use super::assignment::Assignment;
+use super::assignment::{Assignment, replicas};
 use super::packer::Packer;
 use super::state::Confinement;
 use crate::demand::{GangDemand, shared_keys};
@@ -97,7 +97,7 @@ pub(super) fn decoys(
 
 impl<'d, 'a> Attempt<'d, 'a> {
     fn count(&self, counts: impl Fn(&Assignment) -> bool) -> usize {
-        self.assignments.iter().filter(|it| counts(it)).map(|it| it.replicas.len()).sum()
+        replicas(&self.assignments, counts)
     }
 
     fn placed(&self) -> usize {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use spotfall_model::{Obstacle, PodSpec, Price, Resources, Unplaced, labels};
 
-use super::assignment::{Assignment, unplaced};
+use super::assignment::{Assignment, replicas, unplaced};
 use super::gangs;
 use super::options::may_need_gpus;
 use super::packer::Packer;
@@ -88,7 +88,7 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
     let (nodes, bill, start) = (packer.node_count(), packer.bill(), (demands.len() > 1).then(|| packer.clone()));
     let mut assignments: Vec<_> = demands.iter().flat_map(|it| pack_entry(packer, it)).collect();
     // One entry may have taken the only room that another can use.
-    if let Some(mut other) = start.clone().filter(|_| waiting(&assignments) > 0) {
+    if let Some(mut other) = start.as_ref().filter(|_| waiting(&assignments) > 0).cloned() {
         let reversed: Vec<_> = demands.iter().rev().flat_map(|it| pack_entry(&mut other, it)).collect();
         let needs_less = other.node_count() < packer.node_count() || waiting(&reversed) == 0;
         if unplaced(&reversed) == 0 && (unplaced(&assignments) > 0 || needs_less) {
@@ -119,7 +119,7 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
 
 /// How many replicas have no usable node.
 fn waiting(assignments: &[Assignment]) -> usize {
-    assignments.iter().filter(|it| it.placement.node().is_none()).map(|it| it.replicas.len()).sum()
+    replicas(assignments, |it| it.placement.node().is_none())
 }
 
 /// Replicas that must stay together need a place with room for all, and not the first with room for one.

@@ -2,7 +2,7 @@
 
 use spotfall_model::stored::Replacement;
 
-use super::assignment::{Assignment, unplaced};
+use super::assignment::{Assignment, replicas, unplaced};
 use super::packer::Packer;
 use super::strategy;
 use crate::demand::Demand;
@@ -23,9 +23,7 @@ pub(super) fn pack_after<'d, 'a>(
     if let Some(mut start) = start.filter(|_| unplaced(&of_moved) > 0 && of_others.iter().any(is_hope)) {
         let moved_first = pack(&mut start, view, moved);
         let (packer, others_last) = strategy::pack(start, others);
-        let supplied = |all: &[Assignment]| -> usize {
-            all.iter().filter(|it| it.placement.has_instance()).map(|it| it.replicas.len()).sum()
-        };
+        let supplied = |all: &[Assignment]| replicas(all, |it| it.placement.has_instance());
         if unplaced(&moved_first) == 0 && !packer.buys() && supplied(&others_last) >= supplied(&of_others) {
             return (packer, [others_last, moved_first].concat());
         }

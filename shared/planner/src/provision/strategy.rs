@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use spotfall_model::{Obstacle, PodSpec, Price};
 
-use super::assignment::{Assignment, Placement, unplaced};
+use super::assignment::{Assignment, Placement, replicas, unplaced};
 use super::mix::{self, Shape, Size};
 use super::packer::Packer;
 use super::state::Filling;
@@ -50,10 +50,8 @@ pub(super) fn pack<'d, 'a>(start: Packer<'a>, demands: &'d [Demand<'a>]) -> Pack
     let usual = pack_in_order(start, demands);
     let Some(mut packer) = other.filter(|_| usual.0.buys() && usual.0.orders().count() > 1) else { return usual };
     let assignments = packer.pack_before_others(demands, is_urgent);
-    let bound_at_once = |all: &[Assignment]| -> usize {
-        let ready = all.iter().filter(|it| it.demand.source == Source::Pending && it.placement.node().is_some());
-        ready.map(|it| it.replicas.len()).sum()
-    };
+    let bound_at_once =
+        |all: &[Assignment]| replicas(all, |it| it.demand.source == Source::Pending && it.placement.node().is_some());
     let is_better = packer.node_count() < usual.0.node_count()
         && packer.bill() <= usual.0.bill()
         && packer.orders().count() < usual.0.orders().count()
