@@ -336,7 +336,7 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
             }
             self.state.check_launch(id)?;
             self.check_market(option.market)?;
-            self.check_miss(option)?;
+            self.check_miss(id)?;
             self.check_new_domain(option)?;
         }
         self.state.resized(id, demand.template, option.profile.room(), true)?;
@@ -382,18 +382,23 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
     }
 
     /// A try for a zone can land in one that has no node yet. Spread would then keep pods that their volumes
-    /// tie down off the nodes that are coming for them, so the try waits until they are bound.
-    fn check_miss(&self, of: &LaunchOption) -> Result<(), Obstacle> {
-        let is_at_stake = of.is_speculative
-            && self.demand.source == Source::Pending
-            && self.state.harmed_by_new_zone.contains(self.demand.template.workload.as_str());
-        let opens_other_zone = |it: &LaunchOption| it.group.id == of.group.id && it.opens_zone && it.zone != of.zone;
-        match self.demand.zonal_spread_key() {
-            Some(key) if is_at_stake && self.state.options.iter().any(opens_other_zone) => {
-                Err(Obstacle::Misfit(FilterFailure::Spread { topology_key: key.clone() }))
-            }
-            _ => Ok(()),
+    /// tie down off the nodes that are coming for them, so the try waits until they are bound. A gang's pods are bound
+    /// only together, so it gets no second node in one zone while AWS, which evens zones out, would open another with it.
+    fn check_miss(&self, id: OptionId) -> Result<(), Obstacle> {
+        let (PackingState { options, orders, harmed_by_new_zone, .. }, pod) = (&*self.state, self.demand.template);
+        let is_try = options[id].is_speculative && self.demand.source == Source::Pending;
+        let Some(key) = self.demand.zonal_spread_key().filter(|_| is_try) else { return Ok(()) };
+        let is_harmed = harmed_by_new_zone.contains(pod.workload.as_str());
+        let is_second_for_gang = self.demand.is_in_gang && !pod.claims.is_empty() && orders[id].bins > 0;
+        let would_upset = |it: &LaunchOption| {
+            let opens_other_zone = it.group.id == options[id].group.id && it.opens_zone && it.zone != options[id].zone;
+            let is_hoped_for = || options.iter().zip(orders).any(|(of, order)| of.zone == it.zone && order.bins > 0);
+            opens_other_zone && (is_harmed || is_second_for_gang && !is_hoped_for())
+        };
+        if options.iter().any(would_upset) {
+            return Err(Obstacle::Misfit(FilterFailure::Spread { topology_key: key.clone() }));
         }
+        Ok(())
     }
 
     /// A zone counts for spread from its first node on, which would upset the places of pods that came first.

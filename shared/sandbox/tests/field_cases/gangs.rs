@@ -263,3 +263,18 @@ fn a_gang_tries_a_group_whose_boots_have_failed_again_if_only_that_is_enough_und
     assert_eq!((history.targets(), pending(&history)), (vec![1, 6], 0), "it risks no more there than it must");
     assert!(longest_wait(&history) < 10 * 60);
 }
+
+/// The fleet would put the second node in another zone, where it would keep all but one of the pods off the first.
+#[test]
+fn a_spread_gang_with_its_volumes_in_one_zone_gets_no_nodes_that_aws_would_put_in_several() {
+    let with_groups = |groups: &str| {
+        play(&format!(
+            "{{duration: 20m, groups: [{groups}], workloads: [{{name: train, gang: 4, replicas: 4, volume-zone: b, spec: {{topologySpreadConstraints: [
+              {{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule, labelSelector: {{matchLabels: {{app: train}}}}}}]}}}}]}}"
+        ))
+    };
+    let fleet = "{name: fleet, kind: spot-fleet, market: spot, zones: [a, b, c]}";
+    assert_eq!(with_groups(fleet).cloud.instances.len(), 0);
+    let beside_a_group = with_groups(&format!("{fleet}, {{name: nodes, zones: [a, b, c]}}"));
+    assert_eq!((beside_a_group.targets(), pending(&beside_a_group)), (vec![0, 2], 0));
+}
