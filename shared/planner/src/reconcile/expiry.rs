@@ -1,9 +1,12 @@
 //! Every entry of the stored state expires, or goes with the thing that it describes.
 
-use spotfall_model::stored::{StoredGang, StoredGroup};
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+
+use spotfall_model::stored::StoredGroup;
 use spotfall_model::{
-    Backoff, ClusterState, Group, GroupFault, MemberState, Settings, SignedDuration, Snapshot, StoredState, Timestamp,
-    after,
+    Backoff, ClusterState, Group, GroupFault, MemberState, Pod, Settings, SignedDuration, Snapshot, StoredState,
+    Timestamp, after,
 };
 
 use crate::hold_offs::is_forgotten;
@@ -24,27 +27,36 @@ pub(super) fn expire(stored: &mut StoredState, snapshot: &Snapshot, now: Timesta
     stored.recent_launches.retain(|(at, _)| now < after(*at, SignedDuration::from_mins(1)));
     stored.failed_returns.take_if(|backoff| is_forgotten(backoff, settings, now));
     stored.node_deletion_refused.take_if(|refusal| now >= refusal.retry_at);
-    stored.gangs.iter_mut().for_each(|(name, gang)| time_out(name, gang, &snapshot.cluster, now));
+    let members = LazyCell::new(|| pods_by_gang(&snapshot.cluster));
+    for (name, gang) in &mut stored.gangs {
+        let overdue = gang.since.take_if(|since| now >= after(*since, settings.gang_timeout));
+        if overdue.is_some_and(|since| !members.get(name).is_some_and(|pods| have_started_since(pods, since))) {
+            gang.pause = Some(next_pause(gang.pause, settings, now));
+        }
+    }
     // Gone before an overdue removal is undone, or the notice would begin it again.
     stored.notices.retain(|_, notice| now < after(notice.deadline, OVERDUE));
 }
 
 /// A gang that does not start is kept no room for a while, in which its nodes are removed as any empty ones are.
-fn time_out(name: &str, gang: &mut StoredGang, cluster: &ClusterState, now: Timestamp) {
-    let settings = &cluster.settings;
-    let overdue = gang.since.take_if(|since| now >= after(*since, settings.gang_timeout));
-    if overdue.is_some_and(|since| !has_started_since(name, since, cluster)) {
-        let strikes = gang.pause.map_or(0, |pause| pause.strikes);
-        let least = settings.gang_timeout.max((settings.empty_time + settings.scale_down_interval) * 2);
-        let wait = least.saturating_mul(1 << strikes.min(16)).min(settings.fruitless_pause.max(least));
-        gang.pause = Some(Backoff { until: after(now, wait), strikes: strikes + 1 });
-    }
+fn next_pause(last: Option<Backoff>, settings: &Settings, now: Timestamp) -> Backoff {
+    let strikes = last.map_or(0, |pause| pause.strikes);
+    let least = settings.gang_timeout.max((settings.empty_time + settings.scale_down_interval) * 2);
+    let wait = least.saturating_mul(1 << strikes.min(16)).min(settings.fruitless_pause.max(least));
+    Backoff { until: after(now, wait), strikes: strikes + 1 }
 }
 
-/// It may have started and lost pods again with no pass in between.
-fn has_started_since(gang: &str, since: Timestamp, cluster: &ClusterState) -> bool {
-    let pods = || cluster.pods.iter().filter(|pod| cluster.gang_of(&pod.spec).is_some_and(|(name, _)| name == gang));
-    pods().any(|pod| pod.node.is_some()) && pods().all(|pod| pod.node.is_some() || pod.created > since)
+fn pods_by_gang(cluster: &ClusterState) -> BTreeMap<&String, Vec<&Pod>> {
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for pod in &cluster.pods {
+        cluster.gang_of(&pod.spec).into_iter().for_each(|(name, _)| members.entry(name).or_default().push(pod));
+    }
+    members
+}
+
+/// A gang may have started and lost pods again with no pass in between.
+fn have_started_since(pods: &[&Pod], since: Timestamp) -> bool {
+    pods.iter().any(|pod| pod.node.is_some()) && pods.iter().all(|pod| pod.node.is_some() || pod.created > since)
 }
 
 /// Our own writes correct a read only for so long, since someone else may have changed the group after them.
