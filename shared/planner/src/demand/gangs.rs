@@ -7,7 +7,7 @@ use spotfall_model::{Gang, Pod, Price, Resources, Timestamp, Unplaced, counted};
 
 use super::from_pods::from_pods;
 use super::policy::Source;
-use super::replicas::Demand;
+use super::replicas::{Demand, is_tied};
 use crate::view::ClusterView;
 
 pub(crate) struct GangDemand<'a> {
@@ -40,8 +40,7 @@ impl<'a> GangDemand<'a> {
 
     /// Lowest can use the fewest nodes: it is tied to a zone or to other pods, or its pods are large.
     pub(crate) fn choosiness(&self) -> impl Ord + use<> {
-        let is_free = |demand: &Demand| demand.goes_anywhere() && demand.template.affinity.is_empty();
-        self.demands.iter().map(|it| (is_free(it), Reverse(Price::estimate(&it.template.requests)))).min()
+        self.demands.iter().map(|it| (!is_tied(it.template), Reverse(Price::estimate(&it.template.requests)))).min()
     }
 
     /// Lowest is placed first. Among equals, one that nodes are coming for keeps them.

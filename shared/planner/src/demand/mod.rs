@@ -10,7 +10,7 @@ mod requests;
 pub(crate) use from_pods::{displaced_pods, from_pods};
 pub(crate) use gangs::GangDemand;
 pub(crate) use policy::{Destination, MarketPolicy, Source};
-pub(crate) use replicas::{Demand, are_of_unlike_sizes, has_zone_rules, shared_keys};
+pub(crate) use replicas::{Demand, are_of_unlike_sizes, has_zone_rules, is_tied, shared_keys};
 pub(crate) use requests::Requests;
 use spotfall_model::{Pod, Timestamp, Unplaced};
 

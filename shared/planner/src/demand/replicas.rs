@@ -37,6 +37,11 @@ pub(crate) fn has_zone_rules(pod: &PodSpec) -> bool {
         .any(|key| labels::is_zonal(key))
 }
 
+/// Whether its volumes, its rules or the pods that it follows may keep it to some zones.
+pub(crate) fn is_tied(pod: &PodSpec) -> bool {
+    !pod.claims.is_empty() || has_zone_rules(pod) || !pod.affinity.is_empty()
+}
+
 pub(crate) fn are_of_unlike_sizes(demands: &[Demand]) -> bool {
     demands.iter().any(|demand| demand.template.requests != demands[0].template.requests)
 }

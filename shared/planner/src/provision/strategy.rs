@@ -9,7 +9,7 @@ use super::assignment::{Assignment, Placement, replicas, unplaced};
 use super::mix::{self, Shape, Size};
 use super::packer::Packer;
 use super::state::Filling;
-use crate::demand::{Demand, Destination, Source, are_of_unlike_sizes};
+use crate::demand::{Demand, Destination, Source, are_of_unlike_sizes, is_tied};
 use crate::ids::OptionId;
 
 pub(super) const MOST_PODS: usize = 400;
@@ -24,14 +24,14 @@ type Packing<'d, 'a> = (Packer<'a>, Vec<Assignment<'d, 'a>>);
 
 /// Whether one pod may take the only place that another can use, and they are few enough to try other packings.
 pub(super) fn is_worth_repacking(demands: &[Demand]) -> bool {
-    let is_mixed = are_of_unlike_sizes(demands) || (demands.len() > 1 && demands.iter().any(is_tied));
+    let is_mixed = are_of_unlike_sizes(demands) || (demands.len() > 1 && demands.iter().any(is_choosy));
     is_mixed && pod_count(demands) <= MOST_PODS
 }
 
-fn is_tied(demand: &Demand) -> bool {
+fn is_choosy(demand: &Demand) -> bool {
     let has_own_destination =
         matches!(demand.source.destination(), Destination::Spot { .. } | Destination::Fresh { .. });
-    !demand.goes_anywhere() || is_follower(demand) || has_own_destination
+    is_tied(demand.template) || has_own_destination
 }
 
 pub(super) fn is_follower(demand: &Demand) -> bool {
@@ -81,9 +81,9 @@ fn pack_in_order<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> Pa
     let is_no_worse = |packing: &Packing| unplaced(&packing.1) <= unplaced(&tight.1);
     let is_enough = |packing: &Packing| !packing.0.buys() && is_no_worse(packing);
     // Pending pods choose first, and may have taken the node that the last pass bought for a pod which has to move.
-    if !seeds.is_empty() && demands.iter().any(|it| it.source != Source::Pending && is_tied(it)) {
+    if !seeds.is_empty() && demands.iter().any(|it| it.source != Source::Pending && is_choosy(it)) {
         let mut packer = start.clone();
-        let assignments = packer.pack_before_others(demands, is_tied);
+        let assignments = packer.pack_before_others(demands, is_choosy);
         if let Some(enough) = Some((packer, assignments)).filter(is_enough) {
             return enough;
         }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Market, Patience, PodSpec, Pool, Price};
+use spotfall_model::{Market, Patience, Pool, Price};
 use typed_index_collections::TiSlice;
 
-use crate::demand::has_zone_rules;
+use crate::demand::is_tied;
 use crate::disruption::RemainingGroup;
 use crate::ids::{GroupId, OptionId};
 use crate::provision::{Amounts, LaunchOption, Packer, amounts};
@@ -121,7 +121,6 @@ pub(in crate::disruption) fn options_for(
 }
 
 fn has_tied_pod(node: &NodeView) -> bool {
-    let is_tied = |pod: &PodSpec| !pod.claims.is_empty() || has_zone_rules(pod) || !pod.affinity.is_empty();
     node.running_pods().any(|pod| is_tied(&pod.spec))
 }
 
