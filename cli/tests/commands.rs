@@ -386,6 +386,43 @@ fn savings_are_listed_with_what_blocks_the_rest() {
 }
 
 #[test]
+fn each_kind_of_blocker_has_its_price() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("cluster.yaml");
+    let object = |head: &str, spec: &str| format!("---\n{head}\nmetadata: {{name: report, namespace: shop}}\n{spec}\n");
+    let budget = object(
+        "kind: PodDisruptionBudget",
+        "spec: {maxUnavailable: 0, selector: {matchLabels: {app: report}}}\nstatus: {disruptionsAllowed: 0}",
+    );
+    let gang = object("apiVersion: scheduling.x-k8s.io/v1alpha1\nkind: PodGroup", "spec: {minMember: 2}");
+    for (from, to, more, reason) in [
+        ("kind: Job", "kind: ReplicaSet", budget.as_str(), "PodDisruptionBudget"),
+        ("labels: {app: report}", "labels: {app: report, scheduling.x-k8s.io/pod-group: report}", &gang, "PodGroup"),
+        ("nodeName: two,", "nodeName: two, tolerations: [{operator: Exists}],", "", "tolerates"),
+    ] {
+        std::fs::write(&path, fixture("wasteful.yaml").replace(from, to) + more).unwrap();
+        let report = output(&format!("savings --cluster prod --from {}", path.display()));
+        assert!(report.lines().any(|it| it.starts_with("two      $0.532") && it.contains(reason)), "{report}");
+    }
+}
+
+#[test]
+fn a_simulation_from_saved_files_keeps_the_groups_tags() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("cluster.yaml");
+    let evictions = |more: &str| {
+        let tags = format!("Value: prod}}, {{Key: spotfall/consolidation, Value: 'true'}}, {more}]");
+        std::fs::write(&path, fixture("wasteful.yaml").replacen("Value: prod}]", &tags, 1)).unwrap();
+        let report = output(&format!("simulate --cluster prod --from {} -o json", path.display()));
+        serde_json::from_str::<Value>(&report).unwrap()["evicted_pods"].clone()
+    };
+    assert_eq!(evictions("{Key: spotfall/max-node-age, Value: none}"), 1);
+    assert_eq!(evictions("{Key: spotfall/prepaid, Value: '2'}"), 0);
+    assert_eq!(evictions("{Key: spotfall/consolidate-after, Value: 1d}"), 0);
+    assert_eq!(evictions("{Key: spotfall/scale-down, Value: 'false'}"), 0);
+}
+
+#[test]
 fn a_simulation_starts_from_saved_files_and_takes_a_scenario_on_top() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("more.yaml");

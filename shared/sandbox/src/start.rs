@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use spotfall_model::{GPU_RESOURCES, Group, GroupKind, Market, Node, Pod, PodSpec, Snapshot, Units, labels};
+use spotfall_model::{
+    GPU_RESOURCES, Group, GroupKind, Market, Node, Pod, PodSpec, SignedDuration, Snapshot, Units, labels,
+};
 
 use crate::cloud::{GroupSpec, Kind, LARGEST_TARGET, Machine, Pick};
 use crate::world::World;
@@ -125,11 +127,28 @@ fn group_spec(group: &Group, nodes: &[Node]) -> GroupSpec {
         max: size(group.max),
         labels,
         taints: shape.taints.clone(),
-        tags: [("spotfall/priority".to_owned(), group.priority.to_string())].into(),
+        tags: tags(group),
         az_rebalance: group.rebalances_zones,
         publishes_devices: group.members.iter().any(|member| with_gpus.contains(&member.id)),
         ..GroupSpec::default()
     }
+}
+
+/// Those that say where the group comes in the choice, and which of its nodes may go.
+fn tags(group @ Group { removal, .. }: &Group) -> BTreeMap<String, String> {
+    let (flag, seconds) = (|it: bool| it.to_string(), |it: SignedDuration| format!("{}s", it.as_secs()));
+    let declared = group.prepaid.iter().find(|it| it.pool.is_none());
+    let tags = [
+        ("priority", Some(group.priority.to_string())),
+        ("prepaid", declared.map(|it| (it.free.0 / unit(group)).to_string())),
+        ("scale-down", removal.scale_down.map(flag)),
+        ("return-to-spot", removal.return_to_spot.map(flag)),
+        ("consolidation", removal.consolidation.map(flag)),
+        ("consolidate-after", removal.consolidate_after.map(seconds)),
+        ("replace-drifted", removal.replace_drifted.map(flag)),
+        ("max-node-age", removal.max_node_age.map(|it| if it.is_zero() { "none".to_owned() } else { seconds(it) })),
+    ];
+    tags.into_iter().filter_map(|(key, value)| Some((format!("spotfall/{key}"), value?))).collect()
 }
 
 fn machines(group: &Group) -> impl Iterator<Item = Machine> {

@@ -2,12 +2,13 @@
 
 mod settle;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 use spotfall_model::{
-    Cause, Consent, Explained, KeepReason, Market, PodSpec, Price, SignedDuration, Snapshot, StoredState, Timestamp,
+    Cause, Consent, Explained, KeepReason, Market, PodSpec, Price, REMOVAL_TAINT, SignedDuration, Snapshot,
+    StoredState, Taint, Timestamp, Toleration,
 };
 
 use self::settle::{Settled, settle};
@@ -101,17 +102,28 @@ fn without_waits(mut snapshot: Snapshot) -> Snapshot {
 }
 
 fn without_blockers(mut snapshot: Snapshot) -> Snapshot {
+    let offered = snapshot.groups.iter().flat_map(|group| &group.offerings).map(|offering| &offering.shape);
+    let shapes = snapshot.cluster.nodes.iter().map(|node| &node.shape).chain(offered);
+    let taints: BTreeSet<_> = shapes.flat_map(|it| &it.taints).filter(|it| it.key != REMOVAL_TAINT).cloned().collect();
     let (cluster, mut consenting) = (&mut snapshot.cluster, BTreeMap::new());
     cluster.budgets.clear();
+    cluster.gangs.clear();
     cluster.nodes.iter_mut().for_each(|node| node.pinned_by = None);
     for pod in cluster.pods.iter_mut().filter(|pod| !pod.spec.controller.is_per_node()) {
         let consent = |spec: &Arc<PodSpec>| {
             let mut spec = PodSpec::clone(spec);
             // A pod that nothing recreates would have to be given a controller, and then needs room like any.
             (spec.eviction.consent, spec.controller) = (Consent::Given, spotfall_model::Controller::Replicated);
+            // It would no longer tolerate Spotfall's taint, and still every other that it did.
+            let tolerated = taints.iter().filter(|taint| !taint.repels(&spec.tolerations));
+            spec.tolerations = tolerated.map(toleration_of).collect();
             Arc::new(spec)
         };
         pod.spec = Arc::clone(consenting.entry(Arc::clone(&pod.spec)).or_insert_with_key(consent));
     }
     snapshot
+}
+
+fn toleration_of(taint: &Taint) -> Toleration {
+    Toleration { key: Some(taint.key.clone()), value: Some(taint.value.clone()), effect: Some(taint.effect) }
 }
