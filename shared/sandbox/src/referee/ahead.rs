@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use spotfall_model::{
     Amount, BufferShape, Cause, ClusterState, Headroom, Node, Pod, PodSpec, ProvisioningRequest, REMOVAL_TAINT,
-    RequestState, Timestamp, labels,
+    RequestState, Settings, Timestamp, labels,
 };
 
 use super::{HINDSIGHT, Sight, room};
@@ -135,12 +135,15 @@ pub(super) fn judge_provisioning(
 }
 
 /// Whether pods or requests may be waiting for what the headroom takes of a limit.
-pub(super) fn must_give_way(cluster @ ClusterState { settings, .. }: &ClusterState) -> bool {
-    let has_limit = settings.max_nodes.or(settings.max_memory_gib).is_some() || !settings.max_gpus.is_empty();
+pub(super) fn must_give_way(cluster: &ClusterState) -> bool {
     let is_leaving =
         |name: &String| cluster.nodes.iter().any(|node| node.name == *name && node.marks.removal.is_some());
     let needs_node = |pod: &Pod| !pod.spec.controller.is_per_node() && pod.node.as_ref().is_none_or(is_leaving);
-    has_limit && (cluster.pods.iter().any(needs_node) || open_requests(cluster).next().is_some())
+    has_limit(&cluster.settings) && (cluster.pods.iter().any(needs_node) || open_requests(cluster).next().is_some())
+}
+
+pub(super) fn has_limit(settings: &Settings) -> bool {
+    settings.max_nodes.or(settings.max_memory_gib).is_some() || !settings.max_gpus.is_empty()
 }
 
 /// Whether it must be near pods that are pending. Its room is then wherever those will land.

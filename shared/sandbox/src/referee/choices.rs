@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Cause, Node, Pod};
+use spotfall_model::{Cause, Market, Node, Pod, Timestamp};
 
-use super::{HINDSIGHT, Sight, ahead, is_doomed};
+use super::{HINDSIGHT, Sight, ahead, is_doomed, thrift};
 use crate::cloud::Instance;
 
 #[derive(Default)]
@@ -13,6 +13,10 @@ pub(super) struct Choices {
     /// By node: the cause for which it was last seen leaving.
     leaving: BTreeMap<String, Cause>,
     most_nodes: usize,
+    /// When a pod was last without a node.
+    last_wait: Timestamp,
+    /// By group: since when EKS has been upgrading it.
+    upgrades: BTreeMap<usize, Timestamp>,
 }
 
 fn cause_of(node: &Node) -> Option<Cause> {
@@ -20,15 +24,44 @@ fn cause_of(node: &Node) -> Option<Cause> {
 }
 
 impl Choices {
+    pub(super) fn note(&mut self, Sight { cluster, cloud, .. }: Sight) {
+        self.most_nodes = self.most_nodes.max(cluster.nodes.len());
+        if cluster.pods.iter().any(|pod| pod.node.is_none()) {
+            self.last_wait = cloud.now;
+        }
+        self.upgrades.retain(|group, _| cloud.is_upgrading(*group));
+        for group in (0..cloud.groups.len()).filter(|group| cloud.is_upgrading(*group)) {
+            self.upgrades.entry(group).or_insert(cloud.now);
+        }
+    }
+
     pub(super) fn judge_marks(&mut self, node: &Node, sight: Sight) -> Option<String> {
-        self.most_nodes = self.most_nodes.max(sight.cluster.nodes.len());
         let Some(cause) = cause_of(node) else {
             self.leaving.remove(&node.name);
             return None;
         };
         let instance = sight.instance_of(node).filter(|_| self.leaving.insert(node.name.clone(), cause).is_none())?;
-        let problem = unwanted(cause, node, instance, sight).or_else(|| self.passed_budget(cause, sight))?;
+        let problem = unwanted(cause, node, instance, sight)
+            .or_else(|| self.ill_timed(cause, node, instance, sight))
+            .or_else(|| self.passed_budget(cause, sight))?;
         Some(format!("{} was to leave because {cause}, but {problem}", node.name))
+    }
+
+    fn ill_timed(&self, cause: Cause, node: &Node, instance: &Instance, sight: Sight) -> Option<&'static str> {
+        let (Sight { cluster, cloud, .. }, is_known) = (sight, |at: Timestamp| at + HINDSIGHT < sight.cloud.now);
+        let own_wait = cloud.groups[instance.group].spec.tags.get("spotfall/consolidate-after");
+        let wait = own_wait.and_then(|it| it.parse().ok()).unwrap_or(cluster.settings.consolidate_after);
+        // A pod that has waited may have come to the node after Spotfall's read.
+        let pods = sight.workload_pods(node).map(|pod| pod.created).filter(|at| is_known(self.last_wait.max(*at)));
+        let is_quiet = pods.chain([node.created]).all(|at| at + wait <= cloud.now);
+        let is_upgrading = self.upgrades.get(&instance.group).copied().is_some_and(is_known);
+        match cause {
+            Cause::Consolidation if !is_quiet => Some("it had not been quiet"),
+            Cause::Consolidation | Cause::Drifted | Cause::Expired if is_upgrading => {
+                Some("EKS was upgrading its group")
+            }
+            _ => None,
+        }
     }
 
     fn passed_budget(&self, cause: Cause, sight @ Sight { cluster, cloud, .. }: Sight) -> Option<&'static str> {
@@ -47,9 +80,16 @@ fn unwanted(cause: Cause, node: &Node, instance: &Instance, sight: Sight) -> Opt
     let is_on = |setting: bool, tag: &str| group.spec.tags.get(tag).map_or(setting, |value| value == "true");
     let is_reserved = cloud.reservation_of(instance).is_some_and(|(_, since)| since + HINDSIGHT < cloud.now);
     let is_refreshing = cloud.refresh_began(instance.group).is_some_and(|began| began + HINDSIGHT < cloud.now);
-    let lifetime = cluster.settings.max_node_age;
+    let own_lifetime = group.spec.tags.get("spotfall/max-node-age").map(|it| it.parse().unwrap_or_default());
+    let lifetime = own_lifetime.unwrap_or(cluster.settings.max_node_age);
+    // A tag names no members. It is sure to cover this one if it has covered all that the group ever had.
+    let all_launched = cloud.instances.iter().filter(|it| it.group == instance.group).map(|it| it.weight);
+    let is_declared =
+        instance.market == Market::OnDemand && all_launched.sum::<u32>() <= thrift::prepaid_units(&group.spec);
     Some(match cause {
-        Cause::ReturnToSpot | Cause::Consolidation | Cause::Underused if is_reserved => "it was paid for",
+        Cause::ReturnToSpot | Cause::Consolidation | Cause::Underused if is_reserved || is_declared => {
+            "it was paid for"
+        }
         Cause::Empty if ahead::was_headroom(node, sight) => "the headroom was on it",
         Cause::Consolidation if !is_on(cluster.settings.consolidation, "spotfall/consolidation") => "nobody asked",
         Cause::Drifted if !is_on(cluster.settings.replace_drifted, "spotfall/replace-drifted") => "nobody asked",
@@ -83,16 +123,4 @@ pub(super) fn judge_eviction(pod: &Pod, sight @ Sight { cluster, cloud, .. }: Si
         _ => return None,
     };
     Some(format!("{} was evicted from {} {problem}", pod.name, node.name))
-}
-
-/// After an order, if no pod has wanted a node but for consolidation.
-pub(super) fn judge_order(group: usize, sight @ Sight { cluster, cloud, .. }: Sight) -> Option<String> {
-    let (spec, leaving) = (&cloud.groups[group].spec, cluster.nodes.iter().filter(|it| cause_of(it).is_some()));
-    let old: Vec<_> = leaving.filter_map(|node| sight.instance_of(node)).map(|it| it.price.0).collect();
-    let (machines, market) = (cloud.machines_of(spec), spec.market);
-    let prices = spec.zones.iter().flat_map(|zone| machines.iter().map(move |it| it.price_in(zone, market)));
-    let may_be_free =
-        spec.tags.contains_key("spotfall/prepaid") || cloud.groups.iter().any(|group| group.spec.reservation.is_some());
-    (!old.is_empty() && prices.min()?.0 >= old.iter().sum() && !may_be_free)
-        .then(|| format!("a consolidation ordered from {}, which costs more than the nodes that leave", spec.name))
 }

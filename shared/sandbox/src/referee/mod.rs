@@ -9,6 +9,7 @@ mod orders;
 mod progress;
 mod room;
 mod safety;
+mod thrift;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -80,6 +81,7 @@ impl Referee {
         let sight = Sight { cluster, cloud, weather: &self.weather, by_node: &OnceCell::new() };
         self.orders.note_demand(sight);
         self.churn.find_replacements(sight);
+        self.choices.note(sight);
         let mut objections: Vec<_> = cluster.nodes.iter().filter_map(|it| self.churn.judge_marks(it, sight)).collect();
         objections.extend(cluster.nodes.iter().filter_map(|it| self.choices.judge_marks(it, sight)));
         objections.extend(self.progress.observe(sight));

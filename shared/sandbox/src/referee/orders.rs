@@ -7,7 +7,7 @@ use spotfall_model::{Cause, Node, PodSpec, Resources, Timestamp};
 
 use super::ahead::Replicas;
 use super::room::slots;
-use super::{HINDSIGHT, Sight, Weather, ahead, choices, is_doomed};
+use super::{HINDSIGHT, Sight, Weather, ahead, is_doomed, thrift};
 use crate::cloud::{CloudModel, End, GroupSpec, Instance, Machine};
 use crate::faults::STALEST_READ;
 
@@ -100,7 +100,7 @@ impl Orders {
         if added == 0 || weather.was_meddled_with(now) {
             return objections;
         }
-        objections.extend(choices::judge_order(group, sight).filter(|_| self.last_need + HINDSIGHT < now));
+        objections.extend(thrift::judge_consolidation(group, sight).filter(|_| self.last_need + HINDSIGHT < now));
         let holds = |spec: &GroupSpec, pod: &PodSpec| {
             cloud.machines_of(spec).iter().all(|it| pod.requests.fits_in(&spec.allocatable(it)))
         };
@@ -121,11 +121,16 @@ impl Orders {
         let is_alike = |other: &GroupSpec| other.market == spec.market && other.on_demand_base == 0;
         // What was ordered for pods that have since found room is no help to larger ones.
         let latest = self.demands.back().map_or(&[][..], |(_, demand)| demand);
-        let could_help = |other: &GroupSpec| latest.is_empty() || latest.iter().any(|(pod, _)| holds(other, pod));
-        let counts = |other: &GroupSpec| is_alike(other) && (other.name == spec.name || could_help(other));
-        let alike = (0..cloud.groups.len()).filter(|other| counts(&cloud.groups[*other].spec));
-        let (outstanding, needed) =
-            (alike.map(|other| self.on_the_way(other, sight)).sum::<usize>(), self.needed(sight));
+        let of_use = |other: usize| {
+            let (held, too_large): (Vec<_>, Vec<_>) =
+                latest.iter().partition(|(pod, _)| holds(&cloud.groups[other].spec, pod));
+            let most = (other != group && !too_large.is_empty()).then(|| held.iter().map(|(_, pods)| pods).sum());
+            self.on_the_way(other, sight).min(most.unwrap_or(usize::MAX))
+        };
+        let alike = (0..cloud.groups.len()).filter(|other| is_alike(&cloud.groups[*other].spec));
+        let (outstanding, needed) = (alike.map(of_use).sum::<usize>(), self.needed(sight));
+        let waiting = self.demands.iter().flat_map(|(_, demand)| demand);
+        objections.extend(thrift::judge_purchase(group, waiting, needed as u32, sight));
         if outstanding > needed {
             let (market, name) = (spec.market, &spec.name);
             objections.push(format!(

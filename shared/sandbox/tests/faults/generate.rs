@@ -50,6 +50,7 @@ impl Draw {
         generator.add_savings(&mut scenario);
         generator.add_renewals(&mut scenario, recovery);
         generator.add_demand_ahead(&mut scenario);
+        generator.add_exceptions(&mut scenario);
         Self { scenario, faults }
     }
 
@@ -250,6 +251,24 @@ impl Generator {
         } else if group["kind"] == "auto-scaling" && self.chance(20) {
             timeline
                 .push(json!({ "at": format!("{}s", at + self.0.i64(0..90)), "refresh-instances": { "group": name } }));
+        }
+    }
+
+    /// Jobs that may be evicted, and groups whose tags differ from the cluster's settings.
+    fn add_exceptions(&mut self, scenario: &mut Value) {
+        if self.chance(15) {
+            scenario["settings"]["evict-jobs"] = json!(true);
+        }
+        for (tag, values) in [
+            ("spotfall/consolidation", ["true", "false"]),
+            ("spotfall/consolidate-after", ["30s", "4m"]),
+            ("spotfall/replace-drifted", ["true", "false"]),
+        ] {
+            let groups = list(scenario, "groups");
+            let group = self.0.usize(..groups.len());
+            if self.chance(10) {
+                groups[group]["tags"][tag] = json!(self.pick(&values));
+            }
         }
     }
 
