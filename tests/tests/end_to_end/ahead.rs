@@ -20,6 +20,7 @@ async fn start(setup: Setup, more_settings: Value) -> Rig {
         ("autoscaling.x-k8s.io", "v1", "ProvisioningRequest"),
         ("autoscaling.x-k8s.io", "v1alpha1", "CapacityBuffer"),
         ("scheduling.x-k8s.io", "v1alpha1", "PodGroup"),
+        ("scheduling.volcano.sh", "v1beta1", "PodGroup"),
     ] {
         rig.admin.create(&definition(group, version, kind)).await;
         let path = format!("/apis/{group}/{version}/{}s", kind.to_lowercase());
@@ -87,6 +88,14 @@ async fn until_nodes(rig: &Rig, count: usize) {
     eventually(&format!("there are {count} nodes"), async || (nodes().await == count).then_some(())).await;
 }
 
+/// What the command says from a snapshot that is taken now.
+async fn from_snapshot(rig: &Rig, command: &[&str]) -> String {
+    let path = rig.control_plane.folder().join("snapshot.json");
+    std::fs::write(&path, rig.cli(&["snapshot", "--cluster", "sandbox"]).await.stdout).unwrap();
+    let output = rig.cli(&[command, &["--from", path.to_str().unwrap()]].concat()).await;
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
 #[tokio::test]
 async fn a_burst_within_the_headroom_runs_at_once_and_the_headroom_is_refilled() {
     let headroom = json!({ "headroom": "- {name: web, pods: 3, cpu: 1, memory: 1Gi}" });
@@ -115,6 +124,10 @@ async fn a_burst_within_the_headroom_runs_at_once_and_the_headroom_is_refilled()
         .collect();
     assert_eq!(room, [json!(["default/CapacityBuffer/web", 3, "fits"]), json!(["default/Headroom/web", 3, "fits"])]);
     assert_eq!((rig.groups(), rig.cloud().instances.len()), (vec![(4, 4)], 4));
+    for subject in ["capacitybuffer/web", "headroom/web"] {
+        let explained = from_snapshot(&rig, &["explain", subject]).await;
+        assert!(explained.contains("3 pods: fits on an existing node"), "{explained}");
+    }
     nothing_went_wrong(&rig);
 }
 
@@ -128,6 +141,9 @@ async fn an_atomic_request_is_provisioned_only_when_all_its_nodes_are_usable_and
     let plan = rig.invoke("DryRunFunction", json!({})).await.unwrap();
     assert_eq!(plan["actions"].as_array().unwrap().last().unwrap()["kind"], "set-conditions");
     assert_eq!(conditions(&rig).await, [""; 0]);
+
+    let explained = from_snapshot(&rig, &["explain", "provisioningrequest/train"]).await;
+    assert!(explained.contains("3 pods: gets a new on-demand node from nodes"), "{explained}");
 
     rig.tick_every(Duration::from_secs(2));
     until_condition(&rig, "Provisioned=False CapacityIsRequested").await;
@@ -160,6 +176,30 @@ async fn an_atomic_request_leaves_nothing_behind_when_aws_delivers_half() {
 }
 
 #[tokio::test]
+async fn a_role_from_before_these_kinds_works_as_before_and_does_not_ask_for_them_at_every_tick() {
+    const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/spotfall:read";
+    let rig = start(Setup::of(json!([{ "name": "nodes" }])), json!({})).await;
+    let rules = rig.admin.get(ROLE).await.unwrap()["rules"].clone();
+    let is_old = |rule: &&Value| !["x-k8s.io", "resource.k8s.io"].iter().any(|it| rule.to_string().contains(it));
+    let old_rules: Vec<_> = rules.as_array().unwrap().iter().filter(is_old).collect();
+    rig.admin.patch(ROLE, json!({ "rules": old_rules })).await.unwrap();
+    request(&rig, 3).await;
+    rig.admin.create(&web(3)).await;
+    rig.until_unschedulable(3).await;
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    ends_with(&rig, 3, &[(1, 1)]).await;
+
+    // A function that asked again would now see the request.
+    rig.admin.patch(ROLE, json!({ "rules": rules })).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    rig.invoke("ScaleFunction", Rig::tick()).await.unwrap();
+    assert_eq!(conditions(&rig).await, [""; 0]);
+    rig.kill("ScaleFunction");
+    rig.tick_every(Duration::from_secs(2));
+    until_condition(&rig, "Accepted=True Accepted").await;
+}
+
+#[tokio::test]
 async fn a_shadow_stack_writes_no_condition() {
     let setup =
         Setup { parameters: vec![("Mode", "shadow")], runs_pods: false, ..Setup::of(json!([{ "name": "nodes" }])) };
@@ -174,19 +214,23 @@ async fn a_shadow_stack_writes_no_condition() {
 #[tokio::test]
 async fn nothing_is_bought_for_a_gang_that_cannot_start_and_a_snapshot_says_the_same() {
     let rig = start(Setup::of(json!([{ "name": "nodes", "max": 4 }])), json!({})).await;
-    rig.admin.create(&object("scheduling.x-k8s.io/v1alpha1", "PodGroup", "train", json!({ "minMember": 6 }))).await;
-    let mut job = deployment("train", 6, asking("3", "1Gi"));
-    job["spec"]["template"]["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = json!("train");
-    rig.admin.create(&job).await;
-    rig.until_unschedulable(6).await;
+    for (name, version, map, key) in [
+        ("train", "scheduling.x-k8s.io/v1alpha1", "labels", "scheduling.x-k8s.io/pod-group"),
+        ("render", "scheduling.volcano.sh/v1beta1", "annotations", "scheduling.k8s.io/group-name"),
+    ] {
+        rig.admin.create(&object(version, "PodGroup", name, json!({ "minMember": 6 }))).await;
+        let mut job = deployment(name, 6, asking("3", "1Gi"));
+        job["spec"]["template"]["metadata"][map][key] = json!(name);
+        rig.admin.create(&job).await;
+    }
+    rig.until_unschedulable(12).await;
     rig.invoke("ScaleFunction", json!({})).await.unwrap();
     assert_eq!(rig.groups(), [(0, 0)]);
 
-    let path = rig.control_plane.folder().join("snapshot.json");
-    std::fs::write(&path, rig.cli(&["snapshot", "--cluster", "sandbox"]).await.stdout).unwrap();
-    let explained = rig.cli(&["explain", "podgroup/train", "--from", path.to_str().unwrap()]).await;
-    let explained = String::from_utf8(explained.stdout).unwrap();
-    assert!(explained.contains("only 4 of the 6 pods") && explained.contains("maximum size of 4"), "{explained}");
+    for subject in ["podgroup/train", "podgroup/render"] {
+        let explained = from_snapshot(&rig, &["explain", subject]).await;
+        assert!(explained.contains("only 4 of the 6 pods") && explained.contains("maximum size of 4"), "{explained}");
+    }
     nothing_went_wrong(&rig);
 }
 
@@ -201,6 +245,10 @@ async fn a_pod_with_a_device_claim_gets_its_node_from_zero_and_again_from_memory
     let mut spec = asking("500m", "1Gi");
     spec["resourceClaims"] = json!([{ "name": "gpu", "resourceClaimTemplateName": "gpu" }]);
     rig.admin.create(&deployment("train", 2, spec)).await;
+    rig.until_unschedulable(2).await;
+    let plan: Value = serde_json::from_str(&from_snapshot(&rig, &["plan", "--output", "json"]).await).unwrap();
+    let orders = plan["actions"].as_array().unwrap().iter().filter(|it| it["kind"] == "scale-up");
+    assert_eq!(Vec::from_iter(orders.map(|it| json!([it["group"], it["to"]]))), [json!(["gpu", 2])]);
     rig.tick_every(Duration::from_secs(2));
     ends_with(&rig, 2, &[(0, 0), (2, 2)]).await;
 

@@ -29,6 +29,30 @@ fn a_groups_tag_turns_it_on_or_off() {
 }
 
 #[test]
+fn a_node_is_left_alone_until_its_newest_pod_is_as_old_as_the_setting_or_the_tag_asks() {
+    let minute_of_move = |tags: &str| {
+        let history = play(&format!(
+            "{{settings: {{consolidation: true, consolidate-after: 10m}}, duration: 40m, workloads: [{{name: web, cpu: 500m, replicas: 1}}],
+              groups: [{{name: large, types: [m5.4xlarge], size: 1, tags: {{{tags}}}}}, {SIZES}], timeline: [{{at: 5m, scale: {{workload: web, replicas: 2}}}}]}}"
+        ));
+        second_of(&history, "taints") / 60
+    };
+    assert_eq!([minute_of_move(""), minute_of_move("spotfall/consolidate-after: 20m")], [15, 25]);
+}
+
+/// The r5.4xlarge would save more, but for four evictions. The budget lets one node leave at a time.
+#[test]
+fn the_best_saving_for_each_evicted_pod_goes_first() {
+    let history = play(
+        "{settings: {consolidation: true, disruption-budgets: '[{nodes: 1}]'},
+          groups: [{name: dear, types: [r5.4xlarge], size: 1}, {name: large, types: [m5.4xlarge], zones: [b], size: 1}, {name: small, types: [m5.large], zones: [a, b], az-rebalance: false}],
+          workloads: [{name: many, replicas: 4, cpu: 250m, volume-zone: a}, {name: lone, replicas: 1, volume-zone: b}]}",
+    );
+    assert_eq!(history.targets(), [0, 0, 2]);
+    assert!(second_of(&history, "taints node-2") < second_of(&history, "taints node-1"));
+}
+
+#[test]
 fn two_nodes_are_replaced_by_one_where_neither_could_go_alone() {
     let history = consolidating(
         "{name: old, types: [r5.xlarge], size: 2}, {name: new, types: [c5.2xlarge]}",

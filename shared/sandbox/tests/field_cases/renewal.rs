@@ -37,6 +37,31 @@ fn an_instance_refresh_is_left_to_do_the_work() {
 }
 
 #[test]
+fn a_new_version_waits_for_the_end_of_an_eks_upgrade() {
+    let history = play(&format!(
+        "{{duration: 40m, settings: {{replace-drifted: true}}, groups: [{{name: nodes, managed: true, size: 1, max: 2}}],
+          workloads: [{{name: web, replicas: 3}}], timeline: [{{at: 1m, upgrade: {{group: nodes, for: 20m}}}}, {NEW}]}}"
+    ));
+    assert_eq!(versions(&history), [2]);
+    assert!(second_of(&history, "taints") >= 21 * 60);
+}
+
+#[test]
+fn a_groups_tags_decide_whether_its_nodes_are_renewed() {
+    let is_renewed = |settings: &str, tags: &str| {
+        let history = play(&format!(
+            "{{duration: 40m, settings: {{{settings}}}, groups: [{{name: nodes, size: 1, tags: {{{tags}}}}}],
+              workloads: [{{name: web, replicas: 3}}], timeline: [{NEW}]}}"
+        ));
+        versions(&history) == [2]
+    };
+    assert!(is_renewed("", "spotfall/replace-drifted: 'true'"));
+    assert!(!is_renewed("replace-drifted: true", "spotfall/replace-drifted: 'false'"));
+    assert!(is_renewed("", "spotfall/max-node-age: 30m"));
+    assert!(!is_renewed("max-node-age: 30m", "spotfall/max-node-age: none"));
+}
+
+#[test]
 fn old_nodes_are_replaced_at_their_maximum_age() {
     let history = rolling("max-node-age: 1h", "90m", "");
     assert!(second_of(&history, "taints") >= 3600);
