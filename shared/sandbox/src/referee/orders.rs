@@ -15,6 +15,8 @@ use crate::faults::STALEST_READ;
 pub(super) struct Orders {
     /// At each recent moment, the pods that want a node.
     demands: VecDeque<(Timestamp, Vec<Replicas>)>,
+    /// Those of the last moment, each with the one group that may take them, if their node is being renewed.
+    latest: Vec<(Replicas, Option<usize>)>,
     /// Spotfall's recent orders: when, from which group, and for how many nodes at the least.
     recent: Vec<(Timestamp, usize, usize)>,
     /// When a pod last wanted a node for another reason than consolidation.
@@ -55,7 +57,10 @@ impl Orders {
         if !wanted.is_empty() {
             self.last_need = cloud.now;
         }
-        self.demands.push_back((cloud.now, waiting.into_values().chain(wanted).collect()));
+        let renewed_in = |cause: &Option<_>| if let Some((_, group, false)) = cause { *group } else { None };
+        let waiting = waiting.into_iter().map(|((_, cause), replicas)| (replicas, renewed_in(cause)));
+        self.latest = waiting.chain(wanted.into_iter().map(|replicas| (replicas, None))).collect();
+        self.demands.push_back((cloud.now, self.latest.iter().map(|(replicas, _)| replicas.clone()).collect()));
         while self.demands.pop_front_if(|(at, _)| *at + HINDSIGHT < cloud.now).is_some() {}
     }
 
@@ -119,12 +124,15 @@ impl Orders {
         self.recent.push((now, group, added));
 
         let is_alike = |other: &GroupSpec| other.market == spec.market && other.on_demand_base == 0;
-        // What was ordered for pods that have since found room is no help to larger ones.
-        let latest = self.demands.back().map_or(&[][..], |(_, demand)| demand);
+        // What was ordered for pods that have since found room is no help to others that its nodes could not take.
         let of_use = |other: usize| {
-            let (held, too_large): (Vec<_>, Vec<_>) =
-                latest.iter().partition(|(pod, _)| holds(&cloud.groups[other].spec, pod));
-            let most = (other != group && !too_large.is_empty()).then(|| held.iter().map(|(_, pods)| pods).sum());
+            let spec = &cloud.groups[other].spec;
+            let (taken, refused): (Vec<_>, Vec<_>) = self.latest.iter().partition(|((pod, _), only_in)| {
+                let is_repelled = spec.taints.iter().any(|taint| taint.repels(&pod.tolerations));
+                let lacks_devices = !pod.device_claims.is_empty() && !spec.publishes_devices;
+                holds(spec, pod) && !is_repelled && !lacks_devices && only_in.is_none_or(|it| it == other)
+            });
+            let most = (other != group && !refused.is_empty()).then(|| taken.iter().map(|((_, pods), _)| pods).sum());
             self.on_the_way(other, sight).min(most.unwrap_or(usize::MAX))
         };
         let alike = (0..cloud.groups.len()).filter(|other| is_alike(&cloud.groups[*other].spec));

@@ -124,3 +124,14 @@ fn pods_that_can_go_anywhere_leave_another_groups_renewal_its_new_nodes() {
     );
     assert_eq!(history.targets()[1], 2);
 }
+
+#[test]
+fn a_renewal_buys_in_its_own_group_beside_a_node_that_is_coming_for_a_pod_which_has_gone() {
+    let history = play(
+        "{duration: 20m, settings: {replace-drifted: true, scale-down-interval: 10s}, groups: [{name: nodes, size: 1}, {name: large, types: [m5.4xlarge]}],
+          workloads: [{name: web, replicas: 1}, {name: brief, cpu: 8}],
+          timeline: [{at: 285s, new-template: {group: nodes}}, {at: 270s, scale: {workload: brief, replicas: 1}}, {at: 280s, scale: {workload: brief, replicas: 0}}]}",
+    );
+    assert_eq!((versions(&history), history.targets(), history.evicted_pods), (vec![2], vec![1, 0], 1));
+    assert!(second_of(&history, "node in nodes") < second_of(&history, "node in large") + 45, "both are on their way");
+}
