@@ -66,10 +66,11 @@ pub(crate) fn has_grown(name: &str, results: &[Applied]) -> bool {
         .any(|result| matches!(result.action, Action::ScaleUp { group, .. } if group == name) && result.is_done())
 }
 
-fn has_failed_completion(action: &Action, results: &[Applied]) -> bool {
-    let Action::CompleteHook { instance: ours, .. } = action else { return false };
-    let is_for_it = |it: &&Applied| matches!(it.action, Action::CompleteHook { instance, .. } if instance == ours);
-    results.iter().filter(is_for_it).any(|result| result.effect.is_err())
+/// If the action completes a hook: why others of the same instance's were not completed.
+fn failed_completions<'r>(action: &'r Action, results: &'r [Applied]) -> impl Iterator<Item = &'r Fault> {
+    let released = |it: &'r Action| if let Action::CompleteHook { instance, .. } = it { Some(instance) } else { None };
+    let of_instance = move |ours| results.iter().filter(move |it| released(it.action) == Some(ours));
+    released(action).into_iter().flat_map(of_instance).filter_map(|it| it.effect.as_ref().err())
 }
 
 /// For a call that only prepares an action: however it failed, the action itself has not been taken.
@@ -89,7 +90,18 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         let on = |group: Option<&'a str>| plan.actions.iter().filter(move |action| action.group() == group);
         let began = self.clock.now();
         let attempt = move |action| self.attempt(action, began);
-        let of_group = |group: &'a Group| stream::iter(on(Some(&group.name))).then(attempt).collect::<Vec<_>>();
+        let of_group = async |group: &'a Group| {
+            let mut results = Vec::new();
+            for action in on(Some(&group.name)) {
+                let held_back = || Fault::Busy("another of its hooks may not have been completed".to_owned());
+                results.push(if failed_completions(action, &results).any(|it| !matches!(it, Fault::Refused(_))) {
+                    Applied { action, effect: Err(held_back()) }
+                } else {
+                    attempt(action).await
+                });
+            }
+            results
+        };
         let of_groups = stream::iter(&self.snapshot.groups).map(of_group).buffered(CONCURRENCY).concat();
         let of_nodes = stream::iter(on(None)).map(attempt).buffered(CONCURRENCY).collect::<Vec<_>>();
         let (of_groups, of_nodes) = futures::join!(of_groups, of_nodes);
@@ -114,7 +126,7 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
                     }
                 }
                 // The instance is not let go while another of our hooks may still hold it.
-                Ok(_) if has_failed_completion(action, results) => {}
+                Ok(_) if failed_completions(action, results).next().is_some() => {}
                 Ok(_) => recorder.done(action, group),
                 Err(Fault::Unknown(_)) => recorder.may_be_done(action, group),
                 Err(fault) => {

@@ -2,7 +2,7 @@
 //! choosing, and a hook turns each of those into a drain.
 
 use spotfall_model::stored::Refusal;
-use spotfall_model::{Action, GroupKind, Member, MemberState, OWN_HOOK, Settings, SignedDuration};
+use spotfall_model::{Action, Group, GroupKind, Hook, Member, MemberState, OWN_HOOK, Settings, SignedDuration};
 use typed_index_collections::TiVec;
 
 use crate::effects::Effects;
@@ -68,6 +68,13 @@ fn ask_for(change: Action, group: &GroupView, view: &ClusterView) -> Effects {
     effects
 }
 
+/// The longest goes last. Should a call fail, the instance is then still held for as long as it was.
+pub(crate) fn in_order_of_completion(group: &Group) -> Vec<&Hook> {
+    let mut hooks = Vec::from_iter(&group.hooks);
+    hooks.sort_by_key(|hook| hook.heartbeat_timeout);
+    hooks
+}
+
 /// Completes our hooks on members that are drained, and keeps the others alive.
 fn serve(group: &GroupView, view: &ClusterView, removals: &Removals) -> Effects {
     let (stored, mut effects) = (view.stored_group(group), Effects::default());
@@ -77,7 +84,7 @@ fn serve(group: &GroupView, view: &ClusterView, removals: &Removals) -> Effects 
         if drain == Drain::UnderWay && view.node_of(member).is_none() {
             effects.look_at(view.soon());
         }
-        for hook in &group.hooks {
+        for hook in in_order_of_completion(group) {
             let interval = HEARTBEAT_INTERVAL.min(hook.heartbeat_timeout / 3);
             let is_due = stored.heartbeats.get(&member.id).is_none_or(|last| view.has_passed(*last, interval));
             let (group, instance, hook) = (group.name.clone(), member.id.clone(), hook.name.clone());

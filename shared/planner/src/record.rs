@@ -7,6 +7,7 @@ use spotfall_model::{
 };
 
 use crate::hold_offs::{hold_off, implicated};
+use crate::hooks;
 
 /// How long a group that may not use `LaunchInstances` goes before it is asked again.
 const LAUNCH_DENIAL: SignedDuration = SignedDuration::from_hours(1);
@@ -98,7 +99,7 @@ impl Recorder<'_> {
                 (stored.hook_changed, stored.hook_refused) = (Some(self.now), None)
             }
             Action::CompleteHook { instance, hook, .. }
-                if group.hooks.last().is_some_and(|last| last.name == *hook) =>
+                if hooks::in_order_of_completion(group).last().is_some_and(|last| last.name == *hook) =>
             {
                 stored.released.insert(instance.clone());
             }

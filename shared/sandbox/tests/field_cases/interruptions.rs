@@ -1,6 +1,8 @@
+use spotfall_model::SignedDuration;
+use spotfall_sandbox::Faults;
 use spotfall_sandbox::cloud::{Actor, End};
 
-use crate::{count_of, pending, play, second_of};
+use crate::{count_of, finish, pending, play, scenario, second_of};
 
 #[test]
 fn f12_fifty_nodes_warned_at_once_are_replaced_and_drained_in_time() {
@@ -132,4 +134,23 @@ fn a_spot_warning_does_not_put_off_a_drain_for_maintenance_that_comes_first() {
           timeline: [{at: 1m, schedule-maintenance: {in: 8m}}, {at: 8m, interrupt: {nodes: 1}}]}",
     );
     assert_eq!((history.killed.len(), history.evicted_pods), (0, 1));
+}
+
+/// The instance is let go before it has joined. If only the longer hook is completed, it joins, gets pods and ends early.
+#[test]
+fn a_failed_call_never_leaves_an_instance_to_the_shorter_of_two_hooks() {
+    let mut scenario = scenario(
+        "duration: 8m
+groups: [{name: nodes, hooks: [spotfall]}]
+workloads: [{name: api, replicas: 2}]
+timeline: [{at: 20s, replace-nodes: {nodes: 1}}]",
+    );
+    let second = SignedDuration::from_secs;
+    for seed in 0..200 {
+        scenario.seed = seed;
+        let downtime = [Default::default(), second(22 + seed as i64 % 5)..second(200), Default::default()];
+        scenario.faults =
+            Faults { from: second(19), until: second(200), throttle: 0.15, downtime, ..Default::default() };
+        assert_eq!(finish(&scenario).killed.len(), 0);
+    }
 }
