@@ -121,6 +121,9 @@ pub struct StoredGroup {
     /// By zone: until when it is the last choice, because an instance there did not become a usable node.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub failed_zones: BTreeMap<String, Timestamp>,
+    /// Booting instances that came into such a zone with no order of ours.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unasked: BTreeSet<String>,
     /// By instance: when we terminated it, until the group shows that.
     pub ended: BTreeMap<String, Timestamp>,
     /// By instance: when we deleted its Node, as the last step before its end.

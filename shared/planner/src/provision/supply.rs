@@ -96,7 +96,7 @@ pub(super) fn simulate<'a>(view: &'a ClusterView<'a>) -> Supply<'a> {
 fn is_written_off(owner @ Membership { group, member }: Membership, view: &ClusterView) -> bool {
     let stored = view.stored_group(group);
     stored.failed_zones.get(&member.pool.zone).zip(view.boot_of(Some(owner))).is_some_and(|(until, boot)| {
-        let may_be_ours = stored.last_order.is_some_and(|at| boot.since <= after(at, view.settings.spot_patience));
+        let may_be_ours = stored.last_order.is_some() && !stored.unasked.contains(&member.id);
         let against_failure = after(boot.since, failed_zone_time(group, view.settings)).cmp(until);
         let is_young = !view.has_passed(boot.since, group_boot_timeout(group, view.settings) / 2);
         !(boot.witnessed && may_be_ours && against_failure.is_ge() || is_young && against_failure.is_le())

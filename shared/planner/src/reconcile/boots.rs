@@ -39,6 +39,10 @@ pub(super) fn start_clocks(
             let launched = Launched { pool: member.pool.clone(), at: now, ours: false };
             stored.launched.entry(member.id.clone()).or_insert(launched);
             stored.launched_after.extend(last_look.filter(|_| witnessed).map(|at| (member.id.clone(), at)));
+            let may_be_ours = stored.last_order.is_some_and(|at| now <= after(at, settings.spot_patience));
+            if !may_be_ours && stored.failed_zones.contains_key(&member.pool.zone) {
+                stored.unasked.insert(member.id.clone());
+            }
         }
         // Had it been a member at the last look, it would have been unready then. So it is out of a warm pool.
         let is_back = node.filter(|node| !node.is_ready && group.kind == GroupKind::AutoScaling).is_some_and(|node| {
@@ -54,6 +58,7 @@ pub(super) fn start_clocks(
         stored.booting.extend(boot.map(|boot| (member.id.clone(), boot)));
     }
     stored.launched_after.retain(|id, _| stored.booting.contains_key(id));
+    stored.unasked.retain(|id| stored.booting.contains_key(id));
 }
 
 /// Ends the boots that have succeeded. One that runs out of time holds off its group, once.

@@ -278,3 +278,30 @@ fn a_spread_gang_with_its_volumes_in_one_zone_gets_no_nodes_that_aws_would_put_i
     let beside_a_group = with_groups(&format!("{fleet}, {{name: nodes, zones: [a, b, c]}}"));
     assert_eq!((beside_a_group.targets(), pending(&beside_a_group)), (vec![0, 2], 0));
 }
+
+/// AWS keeps the group at its minimum with instances that never join.
+#[test]
+fn an_order_does_not_revive_hope_in_an_instance_that_was_written_off() {
+    let history = play(
+        "duration: 18m
+boot-time: 50s
+settings: {boot-timeout: 2m, gang-timeout: 4m, hold-off: 45s, max-hold-off: 90s, scale-down-empty-time: 30s, scale-down-interval: 30s}
+groups: [{name: spot, market: spot, min: 1, zones: [a, b, c]}]
+workloads:
+  - name: train
+    cpu: 3
+    gang: 2
+    spec:
+      topologySpreadConstraints:
+        - {labelSelector: {matchLabels: {app: train}}, maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule}
+timeline:
+  - {at: 5s, scale: {workload: train, replicas: 9}}
+  - {at: 184s, outage: {market: spot, launches: never-join, late: 2, spare: 0}}
+  - {at: 211s, scale: {workload: train, replicas: 4}}
+  - {at: 318s, outage: {market: spot, zone: a, launches: fail, late: 1, spare: 1}}
+  - {at: 337s, interrupt: {nodes: 2}}
+  - {at: 343s, interrupt: {nodes: 9}}
+  - {at: 15m, recover: {}}",
+    );
+    assert_eq!(pending(&history), 0);
+}
