@@ -27,7 +27,10 @@ pub(super) fn list(sight: Sight, plan: &Plan, knows_its_cluster: bool) -> Vec<St
     }
     for (index, group) in cloud.groups.iter().enumerate() {
         let (live, heaviest) = (cloud.live_units(index), cloud.members(index).map(|it| it.weight).max().unwrap_or(1));
-        if live < group.target || (group.spec.kind != Kind::AutoScaling && live >= group.target + heaviest) {
+        let warned_of = cloud.members(index).filter(|it| may_only_warn && !with_nodes.contains(&it.id));
+        let warned_of: u32 = warned_of.map(|it| it.weight).sum();
+        let has_surplus = group.spec.kind != Kind::AutoScaling && live >= group.target + warned_of + heaviest;
+        if live < group.target || has_surplus {
             ends.push(format!("{} has {live} for a target of {}", group.spec.name, group.target));
         }
     }

@@ -81,3 +81,18 @@ timeline:
     ));
     assert_eq!((history.cloud.instances.iter().filter(|it| it.zone.ends_with('a')).count(), pending(&history)), (3, 0));
 }
+
+/// No pass sees the order, and no node has ever joined, so this could be the wrong cluster.
+#[test]
+fn instances_that_may_be_another_clusters_are_left_running_whatever_their_fleets_target() {
+    let history = play(
+        "duration: 25m
+groups: [{name: fleet, kind: spot-fleet, market: spot, no-termination: true}]
+timeline:
+  - {at: 70s, outage: {market: spot, launches: never-join}}
+  - {at: 80s, set-target: {group: fleet, to: 2}}
+  - {at: 20m, set-target: {group: fleet, to: 0}}",
+    );
+    assert_eq!((history.cloud.instances.len(), count_of(&history, "terminates")), (2, 0));
+    assert_eq!((history.targets(), history.loose_ends), (vec![0], vec![]));
+}
