@@ -21,7 +21,7 @@ use super::node_budgets::NodeBudgets;
 use super::remaining::RemainingGroup;
 use super::renewal::{Renewal, renewals};
 use super::rules::{Balance, Candidate, Command, OnRefusal, Proposal, Rules, Trigger};
-use super::turns::Traffic;
+use super::turns::{Traffic, is_tolerant_pod_moving};
 use super::waiting::{full_groups, kept_out};
 use super::{refutation, rest, soft_taints};
 use crate::demand::Source;
@@ -121,6 +121,7 @@ struct Selector<'s, 'a> {
     is_draining: bool,
     /// What those removals are doing.
     traffic: Traffic,
+    is_tolerant_pod_moving: bool,
 }
 
 impl<'s, 'a> Selector<'s, 'a> {
@@ -163,6 +164,7 @@ impl<'s, 'a> Selector<'s, 'a> {
             shrinking_evenly: BTreeSet::new(),
             may_unbalance: false,
             is_draining: !leaving.is_empty(),
+            is_tolerant_pod_moving: is_tolerant_pod_moving(view),
             traffic: leaving.iter().fold(Traffic::default(), |all, (node, it)| all.with(node, rules(it.cause))),
         };
         for (node, Removal { cause, .. }) in leaving {
@@ -363,7 +365,8 @@ impl<'s, 'a> Selector<'s, 'a> {
     }
 
     fn check_turn(&mut self, nodes: &[&NodeView], rules: &Rules) -> Result<(), KeepReason> {
-        if nodes.iter().any(|node| Traffic::default().with(node, rules).collides_with(self.traffic)) {
+        let collides = |node: &&NodeView| Traffic::default().with(node, rules).collides_with(self.traffic);
+        if (rules.is_optional && self.is_tolerant_pod_moving) || nodes.iter().any(collides) {
             nodes.iter().for_each(|node| self.keep_clock(node));
             return Err(KeepReason::Queued);
         }

@@ -2,11 +2,23 @@
 
 use super::rules::Rules;
 use crate::demand::Destination;
+use crate::view::pods::orphans;
+use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, NodeView};
 
 /// How many drains whose order matters run at once. In a large cluster their pods seldom meet.
 pub(crate) fn ordered_drains(view: &ClusterView) -> usize {
     view.nodes.len().div_ceil(100)
+}
+
+/// Whether a pod that tolerates our taint is about to be replaced. Its replacement would take a node that is being
+/// emptied, since the scheduler prefers those, and so undo the removal.
+pub(super) fn is_tolerant_pod_moving(view: &ClusterView) -> bool {
+    let on_doomed_nodes = view.leaving().into_iter().filter(|(_, it)| it.cause.is_forced());
+    let on_doomed_nodes = on_doomed_nodes.flat_map(|(node, _)| node.running_pods());
+    let has_deleted_node = view.groups.iter().any(|group| !view.stored_group(group).deleted_nodes.is_empty());
+    let on_deleted_nodes = if has_deleted_node { orphans(view) } else { Vec::new() };
+    on_doomed_nodes.chain(on_deleted_nodes).any(would_come_back)
 }
 
 /// What some drains are doing.

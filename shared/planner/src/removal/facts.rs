@@ -3,9 +3,9 @@
 use spotfall_model::{KeepReason, MemberState, Pod, Removal, SignedDuration, Step, Undo};
 
 use super::moves::{Move, Moves, Room};
-use super::pods::is_alive;
 use super::steps::{Facts, Instance, Pods, Time};
 use crate::disruption::{Budgets, NodeBudgets, RemainingGroup, awaits_proof_of_end, check_consent, rules, to_evict};
+use crate::view::pods::is_alive;
 use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, Membership, NodeView, OVERDUE};
 

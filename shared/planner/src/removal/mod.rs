@@ -8,7 +8,6 @@ mod evictions;
 mod facts;
 mod moves;
 mod node_deletion;
-mod pods;
 mod steps;
 mod unregistered;
 

@@ -6,8 +6,8 @@ use spotfall_model::{Pod, Removal};
 
 use super::evictions::is_out_of_time;
 use super::moves::Moves;
-use super::pods::orphans;
 use crate::disruption::Budgets;
+use crate::view::pods::orphans;
 use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, NodeView};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use spotfall_model::{Action, Node};
 
-use super::pods::orphans;
 use crate::effects::Effects;
+use crate::view::pods::orphans;
 use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, GroupView, Lifecycle, Membership};
 

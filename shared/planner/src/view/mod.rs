@@ -5,6 +5,7 @@ mod cluster;
 mod group;
 mod lifecycle;
 mod node;
+pub(crate) mod pods;
 mod prepaid;
 mod replacements;
 pub(crate) mod taints;

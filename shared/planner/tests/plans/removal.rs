@@ -1,5 +1,5 @@
 use serde_json::json;
-use spotfall_model::{Notice, NoticeKind};
+use spotfall_model::{KeepReason, Notice, NoticeKind};
 
 use crate::*;
 
@@ -51,6 +51,21 @@ fn cluster_autoscalers_blocking_rules_hold() {
     }
     let pinned = json!({ "metadata>annotations": { "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true" } });
     assert!(fate(&cluster(json!({}), pinned)).contains("scale-down-disabled"));
+}
+
+#[test]
+fn no_drain_begins_while_a_pod_that_tolerates_its_taint_is_about_to_be_replaced() {
+    let fate_beside = |tolerations: Value| {
+        let mut documents = cluster(json!({}), json!({}));
+        documents[0] = group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"; 3]));
+        let pod = json!({ "spec>nodeName": "node-2", "spec>tolerations": tolerations });
+        documents.push(pods("operator", 1, json!({ "cpu": "100m" }), pod));
+        let mut memory = StoredState::default();
+        memory.groups.entry("nodes".into()).or_default().deleted_nodes.insert("i-2".into(), ago(2));
+        decide_with(&documents, &memory).plan.nodes[0].fate.0.to_string()
+    };
+    assert_eq!(fate_beside(json!([])), "leaves: it is underused and its pods fit elsewhere");
+    assert_eq!(fate_beside(json!([{ "operator": "Exists" }])), format!("stays: {}", KeepReason::Queued));
 }
 
 #[test]
