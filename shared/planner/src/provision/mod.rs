@@ -7,6 +7,7 @@ mod gangs;
 mod headroom;
 mod limits;
 mod mix;
+mod new_zones;
 mod options;
 mod order;
 mod packer;
@@ -63,13 +64,17 @@ pub(crate) fn provision<'a>(
     demands: &'a Demands<'a>,
     timer: &'a Timer<'a>,
 ) -> Provision<'a> {
-    let first = place(Packer::new(view, options, timer), demands, timer);
-    if let Some(enough) = with_arrivals_shuffled(&first, || Packer::new(view, options, timer), demands, timer) {
+    let start = || Packer::new(view, options, timer);
+    let first = place(start(), demands, timer);
+    if let Some(enough) = with_arrivals_shuffled(&first, start, demands, timer) {
         return enough;
+    }
+    if let Some(even) = new_zones::opened_first(&first, start, |packer| place(packer, demands, timer)) {
+        return even;
     }
     // Pods take whichever node is on its way, so the next pass would give them the headroom's and buy that again.
     let taken = first.without_headroom.as_ref().map(|it| first.packer.other_kinds_than(it)).unwrap_or_default();
-    let again = (!taken.is_empty()).then(|| Packer::new(view, options, timer).with_empty_nodes(&taken)).flatten();
+    let again = (!taken.is_empty()).then(|| start().with_empty_nodes(&taken)).flatten();
     again.map(|packer| place(packer, demands, timer)).filter(|it| it.buys_less_for_pods_than(&first)).unwrap_or(first)
 }
 

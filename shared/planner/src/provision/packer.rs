@@ -372,7 +372,7 @@ impl<'a> Packer<'a> {
         options.iter().try_for_each(|id| self.add_empty_node(*id)).map(|()| self)
     }
 
-    fn add_empty_nodes_of(&mut self, other: &Self) -> Option<()> {
+    pub(super) fn add_empty_nodes_of(&mut self, other: &Self) -> Option<()> {
         for (id, _, bins) in other.options() {
             (self.state.orders[id].bins..bins).try_for_each(|_| self.add_empty_node(id))?;
         }

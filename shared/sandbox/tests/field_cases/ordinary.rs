@@ -288,3 +288,22 @@ timeline: [{at: 13s, set-target: {group: nodes, to: 0}}]",
         assert_eq!(finish(&scenario).killed.len(), 0, "{seed}");
     }
 }
+
+#[test]
+fn spread_pods_get_a_node_each_when_the_cheapest_zone_cannot_take_them_all() {
+    for (replicas, max, zones) in [(5, 4, "[a, b, c]"), (5, 4, "[a]"), (9, 6, "[a, c]"), (4, 3, "[a, b, c]")] {
+        let history = ends_well(&format!(
+            "duration: 3m
+groups: [{{name: wide, zones: {zones}}}, {{name: cheap, types: [c5.xlarge], zones: [b], max: {max}}}]
+workloads:
+  - name: api
+    replicas: {replicas}
+    cpu: 3
+    spec:
+      topologySpreadConstraints:
+        - {{labelSelector: {{matchLabels: {{app: api}}}}, maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule}}"
+        ));
+        let ordered = history.cloud.instances.iter().filter(|it| it.ended_by != Some(End::AzRebalance));
+        assert_eq!(ordered.count(), replicas, "{zones}");
+    }
+}
