@@ -1,3 +1,4 @@
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -47,10 +48,11 @@ pub(crate) fn are_of_unlike_sizes(demands: &[Demand]) -> bool {
 }
 
 /// The topology keys over which these pods have affinity for each other. The first pod's place then decides the others'.
-pub(crate) fn shared_keys<'a>(demands: &[Demand<'a>]) -> impl Iterator<Item = &'a str> {
-    let is_several = demands.iter().map(|demand| demand.count).sum::<usize>() > 1;
-    let terms = demands.iter().flat_map(|demand| &demand.template.affinity).filter(move |_| is_several);
-    let mutual = terms.filter(|term| demands.iter().any(|demand| selects(term, demand.template)));
+pub(crate) fn shared_keys<'a>(demands: &[impl Borrow<Demand<'a>>]) -> impl Iterator<Item = &'a str> {
+    let templates = || demands.iter().map(|demand| demand.borrow().template);
+    let is_several = demands.iter().map(|demand| demand.borrow().count).sum::<usize>() > 1;
+    let terms = templates().flat_map(|pod| &pod.affinity).filter(move |_| is_several);
+    let mutual = terms.filter(move |term| templates().any(|pod| selects(term, pod)));
     mutual.map(|term| term.topology_key.as_str())
 }
 
@@ -90,7 +92,7 @@ impl<'a> Demand<'a> {
     }
 
     /// Whether it must be near such pods, so that their places decide its own.
-    pub(super) fn follows(&self, pod: &PodSpec) -> bool {
+    pub(crate) fn follows(&self, pod: &PodSpec) -> bool {
         self.template.affinity.iter().any(|term| selects(term, pod))
     }
 

@@ -86,10 +86,11 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
     // Spread would otherwise want an empty node for each replica, for as long as a drain lasts.
     packer.end_drains();
     let (nodes, bill, start) = (packer.node_count(), packer.bill(), (demands.len() > 1).then(|| packer.clone()));
-    let mut assignments: Vec<_> = demands.iter().flat_map(|it| pack_entry(packer, it)).collect();
+    let entries = || demands.chunk_by(|one, next| one.follows(next.template) && next.follows(one.template));
+    let mut assignments: Vec<_> = entries().flat_map(|it| pack_together(packer, it)).collect();
     // One entry may have taken the only room that another can use.
     if let Some(mut other) = start.as_ref().filter(|_| waiting(&assignments) > 0).cloned() {
-        let reversed: Vec<_> = demands.iter().rev().flat_map(|it| pack_entry(&mut other, it)).collect();
+        let reversed: Vec<_> = entries().rev().flat_map(|it| pack_together(&mut other, it)).collect();
         let needs_less = other.node_count() < packer.node_count() || waiting(&reversed) == 0;
         if unplaced(&reversed) == 0 && (unplaced(&assignments) > 0 || needs_less) {
             (*packer, assignments) = (other, reversed);
@@ -100,7 +101,7 @@ fn fit<'a>(packer: &mut Packer<'a>, demands: Vec<&'a Demand<'a>>) -> (Vec<Assign
     if let Some((mut other, spread)) = start.zip(spread).filter(|_| unplaced(&assignments) > 0 && packer.bill() > bill)
     {
         other.stop_buying(&spread.topology_key);
-        let without: Vec<_> = demands.iter().flat_map(|it| pack_entry(&mut other, it)).collect();
+        let without: Vec<_> = entries().flat_map(|it| pack_together(&mut other, it)).collect();
         if unplaced(&without) <= unplaced(&assignments) {
             (*packer, assignments) = (other, without);
         }
@@ -123,17 +124,20 @@ fn waiting(assignments: &[Assignment]) -> usize {
 }
 
 /// Replicas that must stay together need a place with room for all, and not the first with room for one.
-fn pack_entry<'a>(packer: &mut Packer<'a>, demand: &'a Demand<'a>) -> Vec<Assignment<'a, 'a>> {
-    let entry = std::slice::from_ref(demand);
-    let start = shared_keys(entry).next().map(|_| packer.clone());
-    let mut best = packer.pack(entry);
+fn pack_together<'a>(packer: &mut Packer<'a>, entries: &[&'a Demand<'a>]) -> Vec<Assignment<'a, 'a>> {
+    let each = || entries.iter().map(|it| std::slice::from_ref(*it));
+    let start = shared_keys(entries).next().map(|_| packer.clone());
+    let mut best: Vec<_> = each().flat_map(|entry| packer.pack(entry)).collect();
     let Some(start) = start.filter(|_| waiting(&best) > 0) else { return best };
-    let shares_node = shared_keys(entry).any(|key| key == labels::HOSTNAME);
-    let room = shares_node.then(|| demand.template.requests.times(demand.count as i64));
+    let shares_node = shared_keys(entries).any(|key| key == labels::HOSTNAME);
+    let mut needs = Resources::default();
+    entries.iter().for_each(|it| needs += &it.template.requests.times(it.count as i64));
     let zones = if shares_node { vec![None] } else { start.zones().into_iter().map(Some).collect() };
     for zone in zones {
         let mut other = start.clone();
-        let placed = other.pack_in(Confinement { zone, room: room.clone(), despite_advice: false }, entry);
+        let mut room = shares_node.then(|| needs.clone());
+        let confined = |entry| other.pack_in(Confinement { zone, room: room.take(), despite_advice: false }, entry);
+        let placed: Vec<_> = each().flat_map(confined).collect();
         if (unplaced(&placed), other.node_count(), waiting(&placed))
             < (unplaced(&best), packer.node_count(), waiting(&best))
         {

@@ -303,3 +303,29 @@ fn it_does_not_open_again_a_zone_whose_end_lets_a_check_for_room_pass() {
     );
     assert!(second_of(&history, "Provisioned=True") < 5 * 60);
 }
+
+/// Zone a's busy node has room for one entry, and only zone b's have room for both.
+#[test]
+fn entries_whose_pods_stay_together_share_the_zone_that_has_room_for_all() {
+    let history = play(
+        r#"duration: 15m
+settings:
+  scale-down-empty-time: 30s
+  headroom: '[{"name":"one","pods":"2","workload":"Deployment/train"},{"name":"two","pods":"2","workload":"Deployment/train"}]'
+groups:
+  - {name: first, kind: spot-fleet, market: spot, size: 3, zones: [a, b]}
+  - {name: second, kind: spot-fleet, market: spot, size: 3, zones: [a, b, c], reserved-milli-cpu: 1000}
+workloads:
+  - {name: job, cpu: 200m, gang: 4, replicas: 1, runs-for: 2h}
+  - name: train
+    gang: 9
+    replicas: 3
+    spec:
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - {labelSelector: {matchLabels: {app: train}}, topologyKey: topology.kubernetes.io/zone}
+timeline: [{at: 10s, scale: {workload: job, replicas: 4}}, {at: 40s, interrupt: {nodes: 1}}]"#,
+    );
+    assert_eq!(history.targets(), [2, 1]);
+}
