@@ -23,8 +23,13 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
         return gang.demands.iter().map(|it| Assignment::nowhere(it, 0..it.count, reason.clone())).collect();
     }
     let mut best = best_attempt(packer, gang, false);
-    // Under a limit, small nodes can use up the room that larger ones, from a pool best avoided, would have been enough in.
-    if !best.suffices(gang) && packer.options().any(|(_, option, _)| option.discouraged.is_some()) {
+    // Under a limit, small nodes can use up the room that larger ones would have been enough in: from a pool best avoided,
+    // or from spot once patience with it has run out.
+    let has_passed_over = || {
+        packer.options().any(|(_, option, _)| option.discouraged.is_some())
+            || (best.placed() > 0 && gang.demands.iter().any(|it| it.market.is_urgent()))
+    };
+    if !best.suffices(gang) && has_passed_over() {
         best = Some(best_attempt(packer, gang, true)).filter(|it| it.suffices(gang)).unwrap_or(best);
     }
     if !best.suffices(gang) {
@@ -34,7 +39,7 @@ pub(super) fn pack<'d, 'a>(packer: &mut Packer<'a>, gang: &'d GangDemand<'a>) ->
     best.assignments
 }
 
-fn best_attempt<'d, 'a>(packer: &Packer<'a>, gang: &'d GangDemand<'a>, despite_advice: bool) -> Attempt<'d, 'a> {
+fn best_attempt<'d, 'a>(packer: &Packer<'a>, gang: &'d GangDemand<'a>, is_last_resort: bool) -> Attempt<'d, 'a> {
     // The first pod's place decides the others' zone, so each zone is tried for the whole gang.
     let shares_zone = shared_keys(&gang.demands).any(labels::is_zonal);
     let zones = if shares_zone { packer.zones() } else { BTreeSet::new() };
@@ -42,7 +47,7 @@ fn best_attempt<'d, 'a>(packer: &Packer<'a>, gang: &'d GangDemand<'a>, despite_a
     let attempt = |zone| {
         let mut packer = packer.clone();
         Attempt {
-            assignments: packer.pack_in(Confinement { zone, room: room.clone(), despite_advice }, &gang.demands),
+            assignments: packer.pack_in(Confinement { zone, room: room.clone(), is_last_resort }, &gang.demands),
             packer,
         }
     };

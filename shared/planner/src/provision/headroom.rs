@@ -136,7 +136,7 @@ fn pack_together<'a>(packer: &mut Packer<'a>, entries: &[&'a Demand<'a>]) -> Vec
     for zone in zones {
         let mut other = start.clone();
         let mut room = shares_node.then(|| needs.clone());
-        let confined = |entry| other.pack_in(Confinement { zone, room: room.take(), despite_advice: false }, entry);
+        let confined = |entry| other.pack_in(Confinement { zone, room: room.take(), is_last_resort: false }, entry);
         let placed: Vec<_> = each().flat_map(confined).collect();
         if (unplaced(&placed), other.node_count(), waiting(&placed))
             < (unplaced(&best), packer.node_count(), waiting(&best))

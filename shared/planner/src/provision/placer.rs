@@ -55,7 +55,9 @@ pub(super) struct DemandPlacer<'p, 'd, 'a> {
 impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
     pub(super) fn new(state: &'p mut PackingState<'a>, filters: Placer<'p, 'a>, demand: &'d Demand<'a>) -> Self {
         let mut tiers = tiers(demand);
-        tiers.iter_mut().for_each(|tier| tier.despite_advice |= state.confinement.despite_advice);
+        if state.confinement.is_last_resort {
+            tiers.iter_mut().for_each(Tier::widen);
+        }
         let (queues, fits) = (vec![VecDeque::new(); tiers.len() + 1], BTreeMap::new());
         let PackingState { residents, slots, view, vacancies, filling, .. } = &*state;
         let siblings = || residents.siblings_of(demand.template, slots, view, |slot| vacancies.is_open(slot));

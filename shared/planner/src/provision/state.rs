@@ -70,8 +70,8 @@ pub(super) struct Confinement<'a> {
     pub zone: Option<&'a str>,
     /// Until its first pod is placed: the room that the node must have, for the others to follow.
     pub room: Option<Resources>,
-    /// Pools that are best avoided count with the others, and not as a last resort.
-    pub despite_advice: bool,
+    /// Pools that are best avoided, and those of the other market, count with the rest and do not wait their turn.
+    pub is_last_resort: bool,
 }
 
 impl Confinement<'_> {

@@ -43,6 +43,11 @@ impl Tier {
         !self.is_ordered
     }
 
+    /// To any pool of either market.
+    pub(super) fn widen(&mut self) {
+        (self.despite_advice, self.market, self.direct_only) = (true, None, false);
+    }
+
     fn speculative(self) -> Self {
         Self { is_speculative: true, ..self }
     }

@@ -305,3 +305,13 @@ timeline:
     );
     assert_eq!(pending(&history), 0);
 }
+
+#[test]
+fn a_gang_that_has_lost_patience_still_gets_spot_if_only_that_is_enough_under_a_limit() {
+    let history = play(
+        "{duration: 8m, settings: {max-nodes: 4}, groups: [{name: large, market: spot}, {name: small, types: [m5.large]}],
+          workloads: [{name: train, gang: 10}],
+          timeline: [{at: 0s, outage: {market: spot}}, {at: 10s, scale: {workload: train, replicas: 10}}, {at: 2m, recover: {}}]}",
+    );
+    assert_eq!((history.targets(), pending(&history)), (vec![4, 0], 0));
+}
