@@ -13,6 +13,7 @@ use crate::disruption::{Budgets, halt, ordered_drains, rules};
 use crate::effects::Effects;
 use crate::ids::GroupId;
 use crate::provision::{Provision, drains_in_turn};
+use crate::view::taints::would_come_back;
 use crate::view::{ClusterView, GroupView, Membership, NodeView, Revisions};
 
 /// A step that has lasted this long is followed at a slower pace.
@@ -53,7 +54,9 @@ pub(crate) fn advance<'a>(view: &ClusterView<'a>, provision: &Provision<'a>) -> 
             Next::Undo(reason) => _ = revisions.undone.insert(node.id, reason),
             // A plan that was cut short has not validated its voluntary removals.
             _ if provision.was_cut_short && !facts.is_forced => {}
-            _ if !provision.was_cut_short && is_deadlocked(leaving) => _ = revisions.all_at_once.insert(node.id),
+            _ if !provision.was_cut_short && (is_deadlocked(leaving) || has_no_time_for_turns(leaving)) => {
+                revisions.all_at_once.insert(node.id);
+            }
             next => {
                 drained.extend((next == Next::EndInstance).then_some(node));
                 removals.take_step(leaving, &next, facts.pods);
@@ -91,6 +94,14 @@ fn is_deadlocked(Leaving { view, moves, node, removal }: Leaving) -> bool {
     // The place may be in a group that the next read shows again.
     let is_sure = || !view.has_lately_lost_sight_of_group(view.settings.settle_time);
     removal.cause.is_forced() && moves.of(node).iter().any(is_stuck) && drains_in_turn(node, view) && is_sure()
+}
+
+/// Its pods all go in this pass, so those that stay together are no longer tied to its zone.
+fn has_no_time_for_turns(Leaving { view, node, removal, .. }: Leaving) -> bool {
+    removal.cause.is_forced()
+        && node.running_pods().any(|pod| !pod.spec.affinity.is_empty())
+        && node.running_pods().all(|pod| evictions::is_out_of_time(pod, removal, view) && !would_come_back(pod))
+        && drains_in_turn(node, view)
 }
 
 impl<'a> Removals<'a> {

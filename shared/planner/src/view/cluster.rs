@@ -23,7 +23,7 @@ const TEMPLATE_READ_LAG: SignedDuration = SignedDuration::from_mins(1);
 pub(crate) struct Revisions {
     /// The removal is given up, so the node stays and its pods need no other.
     pub undone: BTreeMap<NodeId, Undo>,
-    /// AWS is ending the node, and some of its pods can be placed only once it has gone.
+    /// AWS is ending the node, and some of its pods can be placed only once it has gone, or their time is up.
     pub all_at_once: BTreeSet<NodeId>,
     /// The removal is not begun, since the next pass would give it up.
     pub not_begun: BTreeMap<NodeId, KeepReason>,

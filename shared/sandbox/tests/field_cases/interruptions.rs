@@ -2,6 +2,7 @@ use spotfall_model::SignedDuration;
 use spotfall_sandbox::Faults;
 use spotfall_sandbox::cloud::{Actor, End};
 
+use crate::rehearsal::{ZONE, affinity};
 use crate::{count_of, finish, pending, play, scenario, second_of};
 
 #[test]
@@ -153,4 +154,22 @@ timeline: [{at: 20s, replace-nodes: {nodes: 1}}]",
             Faults { from: second(19), until: second(200), throttle: 0.15, downtime, ..Default::default() };
         assert_eq!(finish(&scenario).killed.len(), 0);
     }
+}
+
+/// The table is down until their time is up. The first then takes the room in another zone, and the rest follow.
+#[test]
+fn pods_that_stay_together_and_must_all_go_at_once_get_no_nodes_in_the_zone_that_they_leave() {
+    let mut scenario = scenario(&format!(
+        "duration: 4m
+boot-time: 30s
+groups: [{{name: old, market: spot, zones: [b], types: [m5.2xlarge], size: 1, max: 1}}, {{name: new, market: spot, zones: [a, b]}}]
+workloads: [{{name: api, replicas: 4, max-unavailable: 0, spec: {}}}]
+timeline: [{{at: 8s, interrupt: {{nodes: 1}}}}, {{at: 13s, set-target: {{group: new, to: 1}}}}]",
+        affinity("podAffinity", ZONE)
+    ));
+    let second = SignedDuration::from_secs;
+    let downtime = [Default::default(), Default::default(), second(5)..second(118)];
+    scenario.faults = Faults { until: second(118), downtime, ..Faults::default() };
+    let history = finish(&scenario);
+    assert_eq!((pending(&history), count_of(&history, "launches"), history.targets()), (0, 1, vec![0, 2]));
 }
