@@ -1,6 +1,6 @@
 //! Ends drained instances by id, and leaves the group's target right.
 
-use spotfall_model::{Action, GroupKind, Member, Units};
+use spotfall_model::{Action, GroupKind, Member, Step, Units};
 
 use crate::disruption::{RemainingGroup, rules};
 use crate::effects::Effects;
@@ -58,11 +58,18 @@ fn precaution(group: &GroupView, view: &ClusterView) -> Option<Action> {
 }
 
 /// A fleet replaces whatever ends below its target, so the target comes down first. That would
-/// also cancel open requests, so those are left to fill or lapse.
+/// also cancel open requests, so those are left to fill or lapse. In a shortage one follows another, and then the fleet
+/// may as well ask for the member's successor too.
 fn in_fleet(group: &GroupView, view: &ClusterView, members: &[&Member]) -> Effects {
     let to = (group.live() - members.iter().map(|member| member.weight).sum()).max(group.min);
     if !group.gap().is_zero() && group.target > group.min {
-        Effects { look_again: Some(view.soon()), ..Effects::default() }
+        let longest_order = view.settings.spot_patience.max(view.settings.on_demand_patience);
+        let has_waited = |member: &&&Member| {
+            view.removal_of(member)
+                .is_some_and(|it| it.step == Step::Ending && view.has_passed(it.since, longest_order))
+        };
+        let actions = members.iter().filter(has_waited).map(|member| terminate(group, member, Units::ZERO));
+        Effects { look_again: Some(view.soon()), ..Effects::of(actions) }
     } else if to < group.target {
         Effects::of([Action::Shrink { group: group.name.clone(), from: group.target, to }])
     } else {

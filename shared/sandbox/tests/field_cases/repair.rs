@@ -96,3 +96,20 @@ timeline:
     assert_eq!((history.cloud.instances.len(), count_of(&history, "terminates")), (2, 0));
     assert_eq!((history.targets(), history.loose_ends), (vec![0], vec![]));
 }
+
+#[test]
+fn a_dead_node_is_ended_though_its_fleet_is_asked_for_more_again_and_again() {
+    let history = play(
+        "duration: 20m
+settings: {scale-down-unready-time: 2m, hold-off: 45s, max-hold-off: 90s, scale-down-empty-time: 30s, scale-down-interval: 30s}
+groups:
+  - {name: fleet, kind: ec2-fleet, size: 6, zones: [a, b, c], picks: largest, types: [m5.xlarge, m5.2xlarge], weights: {m5.xlarge: 2, m5.2xlarge: 4}}
+  - {name: nodes}
+workloads: [{name: web, cpu: 3, replicas: 1, max-unavailable: 1, spec: {nodeSelector: {topology.kubernetes.io/zone: us-east-1a}}}]
+timeline:
+  - {at: 40s, break-nodes: {nodes: 1}}
+  - {at: 331s, outage: {market: on-demand, launches: stay-open, late: 2, spare: 1}}
+  - {at: 340s, scale: {workload: web, replicas: 9}}",
+    );
+    assert!(second_of(&history, "terminates node-1") < 10 * 60);
+}
