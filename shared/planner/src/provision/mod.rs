@@ -99,7 +99,11 @@ fn with_arrivals_shuffled<'a>(
 impl Provision<'_> {
     /// It does without some kind of node, and has no more of them in all.
     fn buys_less_for_pods_than(&self, other: &Self) -> bool {
-        self.packer.orders().count() < other.packer.orders().count()
+        let kinds = |it: &Self| {
+            let groups: BTreeSet<_> = it.packer.orders().map(|(option, _)| option.group.id).collect();
+            (groups.len(), it.packer.orders().count())
+        };
+        kinds(self) < kinds(other)
             && self.packer.node_count() <= other.packer.node_count()
             && unplaced(&self.assignments) <= unplaced(&other.assignments)
     }

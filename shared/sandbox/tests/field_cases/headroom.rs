@@ -329,3 +329,14 @@ timeline: [{at: 10s, scale: {workload: job, replicas: 4}}, {at: 40s, interrupt: 
     );
     assert_eq!(history.targets(), [2, 1]);
 }
+
+#[test]
+fn a_pod_gets_no_small_node_of_its_own_if_it_would_take_the_headrooms_in_any_of_several_zones() {
+    let history = play(
+        r#"duration: 1m
+settings: {headroom: '[{"name": "spare", "cpu": "3", "pods": 1}]'}
+groups: [{name: large, zones: [a, b, c]}, {name: small, kind: ec2-fleet, types: [m5.large]}]
+workloads: [{name: web, replicas: 1}]"#,
+    );
+    assert_eq!(history.targets(), [2, 0]);
+}
