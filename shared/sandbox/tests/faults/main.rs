@@ -2,7 +2,8 @@
 //!
 //! `SPOTFALL_HISTORIES` sets how many are played, from `SPOTFALL_FIRST_SEED` on, and `SPOTFALL_WITH` keeps only those
 //! whose scenario has that word. `SPOTFALL_SEED` plays one and, if it fails, prints the smallest scenario that fails in
-//! the same way. `SPOTFALL_LOG` adds the engine's log, and `SPOTFALL_UNTIL` stops it at that time, such as `8m43s`.
+//! the same way. `SPOTFALL_LOG` adds the engine's log. `SPOTFALL_UNTIL` stops each history at that time, such as `8m43s`,
+//! which is a quick way to try the first purchases of many clusters.
 
 mod generate;
 mod shrink;
@@ -105,13 +106,16 @@ fn fault_histories_break_no_promise() {
     let (first, count) =
         (variable("SPOTFALL_FIRST_SEED").unwrap_or(0), variable("SPOTFALL_HISTORIES").unwrap_or(QUICK_HISTORIES));
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
-    let word = std::env::var("SPOTFALL_WITH").ok();
+    let (word, until) = (std::env::var("SPOTFALL_WITH").ok(), std::env::var("SPOTFALL_UNTIL").ok());
     let is_wanted = |seed: &u64| word.as_ref().is_none_or(|word| Draw::of(*seed).scenario.to_string().contains(word));
     assert!((first..first + count).any(|seed| is_wanted(&seed)), "no scenario has the word in SPOTFALL_WITH");
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|it| *it < first + count).filter(is_wanted) {
-            if let Some(objection) = objections(&Draw::of(seed).scenario()).unwrap().first() {
+            let (mut draw, is_cut_short) = (Draw::of(seed), until.is_some());
+            until.iter().for_each(|time| draw.scenario["duration"] = json!(time));
+            let History { violations, loose_ends, .. } = play(&draw.scenario()).unwrap();
+            if let Some(objection) = violations.first().or(loose_ends.first().filter(|_| !is_cut_short)) {
                 println!("seed {seed}: {objection}");
                 failures.lock().unwrap().push(seed);
             }
