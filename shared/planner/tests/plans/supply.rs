@@ -4,6 +4,20 @@ use serde_json::json;
 
 use crate::*;
 
+#[test]
+fn a_node_that_pods_are_about_to_get_has_not_gone_unused_because_others_need_one_more() {
+    let documents = [
+        group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"])),
+        node(0, 1, json!({}), json!({})),
+        pods("web", 2, json!({ "cpu": 3 }), json!({})),
+    ];
+    let mut memory = StoredState::default();
+    memory.workloads.entry("default/ReplicaSet/web".into()).or_default().bought = ["i-0".to_owned()].into();
+    let decision = decide_with(&documents, &memory);
+    assert_eq!(orders(&decision), [("nodes", 2)]);
+    assert_eq!(decision.memory.workloads["default/ReplicaSet/web"].fruitless, 0);
+}
+
 /// Plans each set of documents in turn, so many seconds before now, with the memory that the last left.
 fn in_turn(passes: &[(i64, Vec<Value>)]) -> Decision {
     let plan = |memory: &StoredState, (age, documents): &(i64, Vec<Value>)| {
