@@ -92,6 +92,9 @@ pub struct StoredGroup {
     pub orders: Vec<Order>,
     /// Our last change of the target, until a read shows it.
     pub write: Option<Write>,
+    /// Those before it, oldest first. A read that has shown one can be followed by another that does not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_writes: Vec<Write>,
     /// `LaunchInstances` calls with no definite answer yet.
     pub launches: Vec<Launch>,
     /// Instances that are new to us, for as long as a stale read could still lack them.

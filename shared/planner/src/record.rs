@@ -24,6 +24,14 @@ pub struct LaunchReply {
     pub errors: Vec<String>,
 }
 
+fn sets_target(action: &Action) -> bool {
+    match action {
+        Action::Terminate { decrement, .. } => !decrement.is_zero(),
+        Action::ScaleUp { .. } | Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => true,
+        _ => false,
+    }
+}
+
 /// The stored state, open for the results of one pass.
 pub struct Recorder<'a> {
     pub memory: &'a mut StoredState,
@@ -40,10 +48,14 @@ impl Recorder<'_> {
         if matches!(action, Action::ScaleUp { .. }) {
             stored.last_order = Some(at);
         }
+        if sets_target(action) {
+            stored.earlier_writes.extend(stored.write.take_if(|write| write.at != at));
+        }
         match action {
             Action::ScaleUp { launches, .. } if !launches.is_empty() => {
                 stored.launches.extend(launches.iter().cloned());
-                stored.write = None;
+                // A launch adds to the target, and may well bring it back to what it was.
+                (stored.write, stored.earlier_writes) = Default::default();
             }
             &Action::ScaleUp { from, to, market, .. } => {
                 let units = stored.write.insert(write(from, to)).to - group.size();
@@ -111,16 +123,10 @@ impl Recorder<'_> {
     /// The action certainly changed nothing.
     pub fn not_done(&mut self, action: &Action, group: &Group) {
         let stored = self.memory.groups.entry(group.name.clone()).or_default();
+        stored.write.take_if(|_| sets_target(action));
         match action {
-            Action::Terminate { instance, .. } => {
-                stored.ended.remove(instance);
-                stored.write = None;
-            }
-            Action::ScaleUp { launches, .. } => {
-                stored.launches.retain(|undecided| !launches.contains(undecided));
-                stored.write = None;
-            }
-            Action::Withdraw { .. } | Action::Adopt { .. } | Action::Shrink { .. } => stored.write = None,
+            Action::Terminate { instance, .. } => _ = stored.ended.remove(instance),
+            Action::ScaleUp { launches, .. } => stored.launches.retain(|undecided| !launches.contains(undecided)),
             _ => {}
         }
     }

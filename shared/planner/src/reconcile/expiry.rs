@@ -64,6 +64,7 @@ pub(super) fn expire_group(stored: &mut StoredGroup, read: &Group, settings: &Se
     let is_recent = |at: Timestamp| now < after(at, settings.stale_read_timeout);
     let awaits_adoption = |at: Timestamp| read.live() > read.target && now < after(at, settings.on_demand_patience);
     stored.write.take_if(|write| !is_recent(write.at) && !read.modifying);
+    stored.earlier_writes.retain(|write| is_recent(write.at));
     stored.launched.retain(|_, launched| is_recent(launched.at) || launched.ours && awaits_adoption(launched.at));
     stored.ended.retain(|_, at| is_recent(*at));
     stored.failed_zones.retain(|_, until| now < *until);

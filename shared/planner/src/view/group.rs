@@ -77,8 +77,10 @@ impl GroupView {
     }
 
     fn add_our_writes(&mut self, stored: &StoredGroup) {
-        if let Some(write) = stored.write.filter(|write| self.target == write.from) {
-            self.group.target = write.to;
+        let writes = || stored.earlier_writes.iter().chain(&stored.write);
+        let is_from_before_one = writes().any(|write| self.target == write.from);
+        if let Some(last) = writes().last().filter(|last| is_from_before_one && self.target != last.to) {
+            self.group.target = last.to;
             self.shows_our_writes = false;
         }
         let ending = if self.hooks.is_empty() { MemberState::Terminating } else { MemberState::BeforeHook };

@@ -1,6 +1,8 @@
 //! Passes that see a drain between two of its moments.
 
 use serde_json::json;
+use spotfall_model::Units;
+use spotfall_planner::record::Recorder;
 
 use crate::*;
 
@@ -150,4 +152,26 @@ fn a_node_is_deleted_before_it_ends_for_days_after_a_pod_that_tolerates_every_ta
         deletes_node(&decide_with(&documents, &memory))
     };
     assert_eq!([is_deleted(&seen, 7), is_deleted(&seen, 9), is_deleted(&decide(&[]).memory, 0)], [true, false, false]);
+}
+
+#[test]
+fn a_read_from_before_the_last_write_but_one_is_not_built_on_whatever_became_of_the_last_call() {
+    let shrink = |from, to| Action::Shrink { group: "nodes".into(), from: Units(from), to: Units(to) };
+    let terminate = Action::Terminate { group: "nodes".into(), instance: "i-0".into(), decrement: Units::ZERO };
+    for (last, has_failed) in [(shrink(1, 0), false), (shrink(1, 0), true), (terminate, true)] {
+        let stale = [
+            group("nodes", &["m5.xlarge"], json!({ "DesiredCapacity": 3 })),
+            pods("web", 4, json!({ "cpu": 3 }), json!({})),
+        ];
+        let (Snapshot { cluster, groups, .. }, mut memory) = (snapshot(&stale), StoredState::default());
+        let mut recorder = Recorder { memory: &mut memory, settings: &cluster.settings, now: ago(4) };
+        recorder.intend(&shrink(3, 1), &groups[0]);
+        recorder.now = ago(1);
+        recorder.intend(&last, &groups[0]);
+        if has_failed {
+            recorder.not_done(&last, &groups[0]);
+        }
+        assert_eq!(orders(&decide(&stale)), [("nodes", 4)]);
+        assert_eq!(orders(&decide_with(&stale, &memory)), [], "{last}");
+    }
 }
