@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
-use spotfall_model::stored::{Learned, StoredGroup};
+use spotfall_model::stored::{Learned, StoredGroup, Write};
 use spotfall_model::{
     ClusterState, DeclaredDevices, Group, GroupFault, Market, Member, MemberState, OWN_HOOK, Offering, Settings,
     Timestamp, Units, after,
@@ -79,7 +79,9 @@ impl GroupView {
     fn add_our_writes(&mut self, stored: &StoredGroup) {
         let writes = || stored.earlier_writes.iter().chain(&stored.write);
         let is_from_before_one = writes().any(|write| self.target == write.from);
-        if let Some(last) = writes().last().filter(|last| is_from_before_one && self.target != last.to) {
+        // A decrement may take off less than the instance's weight.
+        let shows = |write: &Write| self.target == write.to || (write.to..write.from).contains(&self.target);
+        if let Some(last) = writes().last().filter(|last| is_from_before_one && !shows(last)) {
             self.group.target = last.to;
             self.shows_our_writes = false;
         }

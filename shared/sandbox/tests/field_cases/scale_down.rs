@@ -1,4 +1,4 @@
-use crate::{count_of, longest_wait, pending, play, second_of};
+use crate::{count_of, finish, longest_wait, pending, play, scenario, second_of};
 
 fn why_nodes_stay(history: &spotfall_sandbox::History) -> Vec<String> {
     history.plan.nodes.iter().map(|node| node.fate.0.to_string()).collect()
@@ -170,4 +170,17 @@ timeline: [{{at: 1m, break-nodes: {{nodes: {broken}}}}}]"
         (count_of(&most, "taints"), why_nodes_stay(&most)[0].as_str()),
         (0, "stays: 4 of 6 nodes are unready, so nothing is removed voluntarily")
     );
+}
+
+/// The target that such a decrement leaves is also what it was before the members were covered.
+#[test]
+fn a_decrement_of_one_unit_does_not_have_a_weighted_group_replace_its_empty_node_for_ever() {
+    let mut scenario = scenario(
+        "duration: 30m
+groups: [{name: nodes, size: 3, types: [m5.xlarge, m5.2xlarge], weights: {m5.xlarge: 2, m5.2xlarge: 4}}]
+workloads: [{name: web, replicas: 1}]",
+    );
+    scenario.faults.decrement_is_one = true;
+    let history = finish(&scenario);
+    assert_eq!((history.cloud.instances.len(), history.targets()), (2, vec![2]));
 }
