@@ -14,7 +14,7 @@ pub use access::Access;
 pub use contexts::Contexts;
 use futures::Stream;
 use spotfall_engine::{Backup, Cluster, Eviction, Fault, Report, Sighting};
-use spotfall_model::{ClusterState, NodeAnnotations, PodRef, RequestCondition, RequestRef, Status};
+use spotfall_model::{ClusterState, DisruptionBudget, NodeAnnotations, PodRef, RequestCondition, RequestRef, Status};
 
 #[derive(Clone)]
 pub struct KubeCluster {
@@ -57,6 +57,10 @@ impl Cluster for KubeCluster {
 
     async fn pods_on(&self, node: &str) -> Result<Vec<String>, Fault> {
         read::pods_on(self, node).await
+    }
+
+    async fn disruptions_allowed(&self, budget: &DisruptionBudget) -> Result<u32, Fault> {
+        read::disruptions_allowed(self, budget).await
     }
 
     async fn delete_node(&self, node: &str) -> Result<(), Fault> {

@@ -3,6 +3,7 @@ use std::ops::ControlFlow;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Api;
 use kube::api::ListParams;
 use spotfall_engine::Fault;
@@ -10,7 +11,7 @@ use spotfall_inventory::kubernetes::{
     AUTOSCALER_STATUS_CONFIG_MAP, ClusterReader, Kind, PRIORITIES_CONFIG_MAP, SETTINGS_CONFIG_MAP,
     autoscaler_namespace, read_node,
 };
-use spotfall_model::ClusterState;
+use spotfall_model::{ClusterState, DisruptionBudget};
 
 use crate::api::{ApiError, escaped, timed};
 use crate::list::as_text;
@@ -92,6 +93,15 @@ pub(crate) async fn pods_on(cluster: &KubeCluster, node: &str) -> Result<Vec<Str
     let (pods, params) = (Api::<Pod>::all(cluster.client.clone()), ListParams::default().fields(&unfinished));
     let found = timed(&format!("the list of {node}'s pods"), pods.list_metadata(&params)).await?;
     Ok(found.into_iter().filter_map(|pod| pod.metadata.uid).collect())
+}
+
+/// A list, since the role may not get one. A budget that has gone allows anything.
+pub(crate) async fn disruptions_allowed(cluster: &KubeCluster, budget: &DisruptionBudget) -> Result<u32, Fault> {
+    let budgets = Api::<PodDisruptionBudget>::namespaced(cluster.client.clone(), &budget.namespace);
+    let params = ListParams::default().fields(&format!("metadata.name={}", budget.name));
+    let found = timed(&format!("the read of the budget {}", budget.name), budgets.list(&params)).await?;
+    let allowed = |it: PodDisruptionBudget| it.status.map_or(0, |it| it.disruptions_allowed.try_into().unwrap_or(0));
+    Ok(found.into_iter().next().map_or(u32::MAX, allowed))
 }
 
 /// From the cache, however stale: a node that is missed here is cordoned by the pass that follows.

@@ -223,9 +223,9 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         .map(|()| Effect::Done)
     }
 
-    /// The plan holds for the pods that were read. If another has landed, the next plan decides.
+    /// The plan holds for the pods and budgets that were read. If a pod has landed or a budget is spent, the next plan decides.
     async fn delete_node(&self, name: &str) -> Result<(), Fault> {
-        let ClusterState { nodes, pods, .. } = &self.snapshot.cluster;
+        let ClusterState { nodes, pods, budgets, .. } = &self.snapshot.cluster;
         let is_known = |uid: &String| pods.iter().any(|pod| pod.uid == *uid && pod.node.as_deref() == Some(name));
         // No later plan would know a pod that cannot be read, and this node has to go.
         let cannot_wait = nodes.iter().any(|node| {
@@ -233,6 +233,15 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         });
         if !cannot_wait && !self.cluster.pods_on(name).await?.iter().all(is_known) {
             return Err(Fault::Busy(format!("a pod has just landed on {name}")));
+        }
+        let running: Vec<_> =
+            pods.iter().filter(|it| it.node.as_deref() == Some(name) && !it.is_terminating()).collect();
+        for budget in budgets {
+            let covered = running.iter().filter(|pod| budget.covers(&pod.spec)).count() as u32;
+            let counted_on = covered.min(budget.disruptions_allowed);
+            if counted_on > 0 && self.cluster.disruptions_allowed(budget).await? < counted_on {
+                return Err(Fault::Busy(format!("the budget {} has just been spent", budget.name)));
+            }
         }
         self.call(self.cluster.delete_node(name)).await
     }

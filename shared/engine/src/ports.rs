@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use futures::Stream;
 use spotfall_inventory::aws::Account;
 use spotfall_model::{
-    ClusterState, Group, Launch, NodeAnnotations, PodRef, Record, RequestCondition, RequestRef, SignedDuration, Status,
-    StoredState, Timestamp, Units,
+    ClusterState, DisruptionBudget, Group, Launch, NodeAnnotations, PodRef, Record, RequestCondition, RequestRef,
+    SignedDuration, Status, StoredState, Timestamp, Units,
 };
 use thiserror::Error;
 
@@ -59,6 +59,11 @@ pub trait Cluster {
     /// The uids of the pods that are bound to a node now. Optional: it is a last look before the Node is deleted.
     async fn pods_on(&self, _node: &str) -> Result<Vec<String>, Fault> {
         Ok(Vec::new())
+    }
+
+    /// What the budget allows now. Optional, and part of the same last look.
+    async fn disruptions_allowed(&self, budget: &DisruptionBudget) -> Result<u32, Fault> {
+        Ok(budget.disruptions_allowed)
     }
 
     /// Whether a ProvisioningRequest waits for an answer. As cheap as [`Self::has_unscheduled_pods`], and optional.

@@ -117,6 +117,7 @@ async fn a_pod_that_tolerates_every_taint_keeps_its_node_and_is_evicted_once_whe
     rig.until_running(1).await;
     rig.admin.create(&tolerant()).await;
     rig.until_running(2).await;
+    rig.admin.create(&budget("operator", 1)).await;
     let (node, index) = node_of(&rig, "operator").await;
     rig.tick_every(OFTEN);
     tokio::time::sleep(5 * OFTEN).await;

@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 use futures::{Stream, stream};
 use spotfall_engine::{Backup, Cluster, Eviction, Fault, Report, Sighting};
 use spotfall_model::{
-    ClusterState, NodeAnnotations, PodRef, RequestCondition, RequestRef, RequestState, SignedDuration, Status, Step,
-    Timestamp,
+    ClusterState, DisruptionBudget, NodeAnnotations, PodRef, RequestCondition, RequestRef, RequestState,
+    SignedDuration, Status, Step, Timestamp,
 };
 
 use super::{PassDeeds, Ports};
@@ -104,6 +104,15 @@ impl Cluster for Ports<'_> {
         self.call(Kubernetes, |world| {
             let bound = world.cluster.state.pods.iter().filter(|pod| pod.node.as_deref() == Some(node));
             Ok(bound.map(|pod| pod.uid.clone()).collect())
+        })
+        .await
+    }
+
+    async fn disruptions_allowed(&self, budget: &DisruptionBudget) -> Result<u32, Fault> {
+        self.call(Kubernetes, |world| {
+            let mut budgets = world.cluster.read().budgets.into_iter();
+            let found = budgets.find(|it| (&it.namespace, &it.name) == (&budget.namespace, &budget.name));
+            Ok(found.map_or(u32::MAX, |it| it.disruptions_allowed))
         })
         .await
     }
