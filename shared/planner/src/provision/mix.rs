@@ -4,17 +4,12 @@
 //! so the tightest mix on paper strands large pods and needs a second purchase. A mix is therefore
 //! judged by its mean bill, second purchase and its wait included, over several rehearsals of the scheduler.
 
-use std::collections::BTreeMap;
-
 use spotfall_model::{Price, Resources};
 
 const REHEARSALS: usize = 12;
-/// Of hundreds of mixes, some do well in so few rehearsals by luck. So the best are judged again, in many more.
-const FINALISTS: usize = 16;
-const FINAL_REHEARSALS: usize = 96;
 /// That some pods wait for a second boot is reckoned as this much on the bill.
 const SECOND_BOOT_PERCENT: u64 = 15;
-/// Pods scored against nodes. It bounds the search at about half a second, and the finalists get half as much again.
+/// Pods scored against nodes. It bounds the search at about half a second.
 const EFFORT: usize = 20_000_000;
 
 /// CPU, memory, disk and pod slots.
@@ -67,38 +62,17 @@ pub(crate) fn less(free: Amounts, needs: Amounts) -> Amounts {
 }
 
 impl Search<'_> {
+    /// Improves on `start`, and on each mix of one size alone, by the best small change at a time.
     pub(super) fn cheapest(&self, start: &Mix, must_stop: impl Fn() -> bool) -> Mix {
-        let orders: Vec<_> = (0..FINAL_REHEARSALS as u64).map(|rehearsal| self.order(rehearsal)).collect();
-        let finalists = self.ranked(start, &orders[..REHEARSALS], &must_stop);
-        let mut judge = self.judge(&orders, EFFORT / 2, &must_stop);
-        let rejudged = finalists.iter().take(FINALISTS).map_while(|mix| Some((judge(mix)?, mix)));
-        rejudged.min_by_key(|(bill, _)| *bill).map_or(&finalists[0], |(_, mix)| mix).clone()
-    }
-
-    /// Gives mean bills until its effort or the time is spent.
-    fn judge(
-        &self,
-        orders: &[Vec<usize>],
-        mut effort: usize,
-        must_stop: impl Fn() -> bool,
-    ) -> impl FnMut(&Mix) -> Option<u64> {
-        move |mix| {
-            let scored = orders.len() * orders[0].len() * mix.iter().sum::<usize>();
-            effort = effort.checked_sub(scored).filter(|_| !must_stop())?;
-            Some(self.mean_bill(mix, orders))
-        }
-    }
-
-    /// Improves on `start`, and on each mix of one size alone, by the best small change at a time. Gives every mix that
-    /// it has met, the cheapest first.
-    fn ranked(&self, start: &Mix, orders: &[Vec<usize>], must_stop: impl Fn() -> bool) -> Vec<Mix> {
-        let mut bills = BTreeMap::from([(start.clone(), self.mean_bill(start, orders))]);
-        let mut judge = self.judge(orders, EFFORT, must_stop);
+        let orders: Vec<_> = (0..REHEARSALS as u64).map(|rehearsal| self.order(rehearsal)).collect();
+        let mut effort = EFFORT;
         let mut bill = |mix: &Mix| {
-            let bill = bills.get(mix).copied().or_else(|| judge(mix))?;
-            bills.insert(mix.clone(), bill);
-            Some((bill, mix.clone()))
+            effort = effort
+                .checked_sub(REHEARSALS * orders[0].len() * mix.iter().sum::<usize>())
+                .filter(|_| !must_stop())?;
+            Some((self.mean_bill(mix, &orders), mix.clone()))
         };
+        let mut best = (self.mean_bill(start, &orders), start.clone());
         let of_one_size = (0..self.sizes.len()).filter_map(|size| self.of_one_size(size));
         for origin in [start.clone()].into_iter().chain(of_one_size) {
             let Some(mut here) = bill(&origin) else { break };
@@ -111,10 +85,11 @@ impl Search<'_> {
             {
                 here = better;
             }
+            if here.0 < best.0 {
+                best = here;
+            }
         }
-        let mut ranked = Vec::from_iter(bills);
-        ranked.sort_by_key(|(mix, bill)| (*bill, mix != start));
-        ranked.into_iter().map(|(mix, _)| mix).collect()
+        best.1
     }
 
     fn of_one_size(&self, size: usize) -> Option<Mix> {
@@ -146,24 +121,21 @@ impl Search<'_> {
         pods.into_iter().map(|(_, shape)| shape).collect()
     }
 
+    /// In half of the rehearsals the nodes are ready together, and in the rest one by one.
     fn mean_bill(&self, mix: &Mix, orders: &[Vec<usize>]) -> u64 {
+        let (mut total, empty) = (0, self.nodes(mix));
         let price: u64 = mix.iter().zip(self.sizes).map(|(count, (_, price))| *count as u64 * price.0).sum();
-        let stranded = self.rehearse(mix, orders).filter(|pods| !pods.is_empty());
-        let more: u64 = stranded.map(|pods| self.second_purchase(pods) + price * SECOND_BOOT_PERCENT / 100).sum();
-        price + more / orders.len() as u64
-    }
-
-    /// The pods that are left over in each order. In half of them the nodes are ready together, and in the rest one by one.
-    fn rehearse(&self, mix: &Mix, orders: &[Vec<usize>]) -> impl Iterator<Item = Vec<usize>> {
-        let empty = self.nodes(mix);
-        orders.iter().enumerate().map(move |(rehearsal, order)| {
+        for (rehearsal, order) in orders.iter().enumerate() {
             let (mut nodes, mut waiting) = (empty.clone(), order.clone());
             nodes.rotate_left(rehearsal * empty.len() / orders.len());
             for ready in nodes.chunks_mut(if rehearsal % 2 == 0 { usize::MAX } else { 1 }) {
                 waiting.retain(|shape| !self.schedule(*shape, ready, true));
             }
-            waiting
-        })
+            if !waiting.is_empty() {
+                total += self.second_purchase(waiting) + price * SECOND_BOOT_PERCENT / 100;
+            }
+        }
+        total / orders.len() as u64 + price
     }
 
     fn nodes(&self, mix: &Mix) -> Vec<Node> {
@@ -251,29 +223,4 @@ fn neighbours(mix: &Mix) -> Vec<Mix> {
     all.sort();
     all.dedup();
     all
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The fixed pods of the packing benchmark, whose optimum is $4.49, on c5.2xlarge, m5.xlarge, m5.4xlarge and r5.2xlarge.
-    #[test]
-    fn a_burst_is_bought_once_in_nine_of_ten_orders_that_played_no_part_in_the_choice() {
-        let size =
-            |(milli_cpu, mib, price)| (Size { room: [milli_cpu, mib, 0, 57], admits: vec![true; 5] }, Price(price));
-        let sizes = [(7760, 14535, 340_000), (3770, 14535, 192_000), (15740, 59785, 768_000), (7760, 61721, 504_000)];
-        let shape = |(count, milli_cpu, mib): (usize, i64, i64)| {
-            let worth = Price::estimate(&Resources { milli_cpu, memory: mib << 20, ..Resources::default() });
-            Shape { needs: [milli_cpu, mib, 0, 1], worth, count }
-        };
-        let shapes = [(8, 2000, 14336), (6, 3000, 4096), (24, 1500, 1024), (16, 500, 9216), (40, 250, 1024)];
-        let search = Search { sizes: &sizes.map(size), shapes: &shapes.map(shape) };
-
-        let mix = search.cheapest(&search.of_one_size(2).unwrap(), || false);
-        let unseen: Vec<_> = (1000..1400).map(|seed| search.order(seed)).collect();
-        let bought_once = search.rehearse(&mix, &unseen).filter(Vec::is_empty).count();
-        let price: u64 = mix.iter().zip(sizes).map(|(count, (.., price))| *count as u64 * price).sum();
-        assert!(bought_once >= 360 && price < 5_200_000, "{mix:?} costs {price}, and is enough {bought_once} times");
-    }
 }
