@@ -12,7 +12,7 @@ use crate::subjects::{Named, Subjects};
 use crate::{Clock, Cloud, Cluster, Eviction, Fault, LaunchReply, Store};
 
 pub(crate) const CONCURRENCY: usize = 16;
-/// How long an instance without a Node is trusted to have no pods. A Node must register and become Ready first.
+/// How long an instance is trusted to get no pods. Without a Node, it must register and become Ready first.
 const WITHOUT_PODS_FOR: SignedDuration = SignedDuration::from_secs(4);
 
 pub(crate) struct Applier<'a, K, C, S> {
@@ -144,18 +144,25 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         self.snapshot.groups.iter().find(|group| group.name == name)
     }
 
-    /// Whether the action ends an instance that had no Node, and slow calls have given that time to get one, and pods.
-    fn is_outdated(&self, action: &Action, began: Timestamp) -> bool {
-        let (Action::Terminate { instance, .. } | Action::CompleteHook { instance, .. }) = action else { return false };
-        self.clock.now() > after(began, WITHOUT_PODS_FOR)
-            && self.snapshot.cluster.nodes.iter().all(|node| node.instance.as_ref() != Some(instance))
+    /// Fails if the action ends an instance that slow calls have given time to get pods.
+    async fn check_still_vacant(&self, action: &Action, began: Timestamp) -> Result<(), Fault> {
+        let (Action::Terminate { instance, .. } | Action::CompleteHook { instance, .. }) = action else {
+            return Ok(());
+        };
+        if self.clock.now() <= after(began, WITHOUT_PODS_FOR) {
+            return Ok(());
+        }
+        match self.snapshot.cluster.nodes.iter().find(|node| node.instance.as_ref() == Some(instance)) {
+            Some(node) => self.check_no_pod_has_landed(&node.name).await.map_err(without_doubt),
+            None => Err(Fault::Busy("the instance may have joined by now".to_owned())),
+        }
     }
 
     async fn attempt<'p>(&self, action: &'p Action, began: Timestamp) -> Applied<'p> {
-        let effect = match self.group_of(action) {
-            _ if self.is_outdated(action, began) => Err(Fault::Busy("the instance may have joined by now".to_owned())),
-            Some(group) => self.change_group(action, group).await,
-            None => self.change_cluster(action).await,
+        let effect = match (self.check_still_vacant(action, began).await, self.group_of(action)) {
+            (Err(fault), _) => Err(fault),
+            (Ok(()), Some(group)) => self.change_group(action, group).await,
+            (Ok(()), None) => self.change_cluster(action).await,
         };
         let Named { node, instance, .. } = self.subjects.of(action);
         match &effect {
@@ -223,9 +230,9 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         .map(|()| Effect::Done)
     }
 
-    /// The plan holds for the pods and budgets that were read. If a pod has landed or a budget is spent, the next plan decides.
-    async fn delete_node(&self, name: &str) -> Result<(), Fault> {
-        let ClusterState { nodes, pods, budgets, .. } = &self.snapshot.cluster;
+    /// The plan holds for the pods that were read. If another has landed, the next plan decides.
+    async fn check_no_pod_has_landed(&self, name: &str) -> Result<(), Fault> {
+        let ClusterState { nodes, pods, .. } = &self.snapshot.cluster;
         let is_known = |uid: &String| pods.iter().any(|pod| pod.uid == *uid && pod.node.as_deref() == Some(name));
         // No later plan would know a pod that cannot be read, and this node has to go.
         let cannot_wait = nodes.iter().any(|node| {
@@ -234,6 +241,13 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         if !cannot_wait && !self.cluster.pods_on(name).await?.iter().all(is_known) {
             return Err(Fault::Busy(format!("a pod has just landed on {name}")));
         }
+        Ok(())
+    }
+
+    /// The deletion asks no budget, so those that the plan counts on are read again.
+    async fn delete_node(&self, name: &str) -> Result<(), Fault> {
+        self.check_no_pod_has_landed(name).await?;
+        let ClusterState { pods, budgets, .. } = &self.snapshot.cluster;
         let running: Vec<_> =
             pods.iter().filter(|it| it.node.as_deref() == Some(name) && !it.is_terminating()).collect();
         for budget in budgets {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use spotfall_model::{Controller, Pod, REMOVAL_TAINT, Settings, Taint};
+use spotfall_model::{Controller, Pod, PodSpec, REMOVAL_TAINT, Settings, Taint};
 
 pub(super) const AUTOSCALER_REMOVAL: &str = "ToBeDeletedByClusterAutoscaler";
 
@@ -41,8 +41,10 @@ pub(crate) fn is_status(taint: &Taint) -> bool {
 /// Whether the pod's replacement could be placed on the very node that it was evicted from. Being
 /// the emptiest, that is the one which the scheduler prefers.
 pub(crate) fn would_come_back(pod: &Pod) -> bool {
+    pod.spec.controller != Controller::None && !pod.spec.controller.is_per_node() && tolerates_removal(&pod.spec)
+}
+
+pub(crate) fn tolerates_removal(pod: &PodSpec) -> bool {
     static TAINT: LazyLock<Taint> = LazyLock::new(|| Taint::no_schedule(REMOVAL_TAINT));
-    pod.spec.controller != Controller::None
-        && !pod.spec.controller.is_per_node()
-        && !TAINT.repels(&pod.spec.tolerations)
+    !TAINT.repels(&pod.tolerations)
 }

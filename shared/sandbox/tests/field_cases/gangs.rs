@@ -315,3 +315,12 @@ fn a_gang_that_has_lost_patience_still_gets_spot_if_only_that_is_enough_under_a_
     );
     assert_eq!((history.targets(), pending(&history)), (vec![4, 0], 0));
 }
+
+#[test]
+fn a_request_for_pods_that_tolerate_every_taint_has_leaving_nodes_deleted_before_those_exist() {
+    let history = play(
+        "{duration: 15m, groups: [{name: nodes, size: 1}],
+          workloads: [{name: train, cpu: 3, replicas: 5, provisioning-request: check-capacity, spec: {tolerations: [{operator: Exists}]}}]}",
+    );
+    assert!(second_of(&history, "deletes the Node node-1") < second_of(&history, "terminates node-1"));
+}
