@@ -376,6 +376,10 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
         if !self.demand.pods.is_empty() || !self.demand.template.affinity.is_empty() || is_check_at_stake {
             self.state.spread_in_motion = self.state.spread_in_motion.or(self.demand.zonal_spread_key());
         }
+        // Every new node is a domain for spread over nodes.
+        let over_nodes =
+            self.demand.template.spread.iter().map(|it| &it.topology_key).find(|it| *it == labels::HOSTNAME);
+        self.state.spread_in_motion = over_nodes.filter(|_| is_check_at_stake).or(self.state.spread_in_motion);
         let (pod, is_coming) = (self.demand.template, placement.node().is_none());
         let is_sure = placement.option().is_none_or(|id| !self.state.options[id].is_speculative);
         if is_coming && is_sure && !pod.claims.is_empty() && self.demand.zonal_spread_key().is_some() {
@@ -405,8 +409,8 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
 
     /// A zone counts for spread from its first node on, which would upset the places of pods that came first.
     fn check_new_domain(&self, of: &LaunchOption) -> Result<(), Obstacle> {
-        let at_stake =
-            self.state.spread_in_motion.filter(|_| self.demand.source == Source::Headroom && of.may_open_zone());
+        let opens = |key: &&String| *key == labels::HOSTNAME || of.may_open_zone();
+        let at_stake = self.state.spread_in_motion.filter(|key| self.demand.source == Source::Headroom && opens(key));
         let at_stake = at_stake.or(self.state.spread_against_growth);
         at_stake.map_or(Ok(()), |key| Err(Obstacle::Misfit(FilterFailure::Spread { topology_key: key.clone() })))
     }

@@ -2,7 +2,7 @@
 
 use spotfall_sandbox::History;
 
-use crate::{longest_wait, pending, play, second_of};
+use crate::{count_of, longest_wait, pending, play, second_of};
 
 fn with_headroom(entries: &str, settings: &str, rest: &str) -> History {
     play(&format!("{{settings: {{headroom: '[{entries}]', {settings}}}, {rest}}}"))
@@ -339,4 +339,25 @@ groups: [{name: large, zones: [a, b, c]}, {name: small, kind: ec2-fleet, types: 
 workloads: [{name: web, replicas: 1}]"#,
     );
     assert_eq!(history.targets(), [2, 0]);
+}
+
+/// The check fits only while the headroom's node, which is an empty domain in another zone, is leaving.
+#[test]
+fn no_node_is_bought_for_ever_anew_beside_a_check_for_pods_that_are_spread_over_nodes() {
+    let history = play(
+        r#"duration: 40m
+settings: {scale-down-empty-time: 30s, headroom: '[{"name": "spare", "cpu": "500m", "pods": 4}]'}
+groups: [{name: new, market: spot, zones: [b], size: 1}, {name: old, min: 1, size: 1}]
+workloads:
+  - name: train
+    cpu: 500m
+    replicas: 4
+    provisioning-request: check-capacity
+    spec:
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: train}}, topologyKey: topology.kubernetes.io/zone}]
+      topologySpreadConstraints: [{labelSelector: {matchLabels: {app: train}}, maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule}]"#,
+    );
+    assert_eq!((count_of(&history, "Provisioned=True"), count_of(&history, "launches")), (1, 1));
 }
