@@ -61,6 +61,29 @@ pub(super) fn start_clocks(
     stored.unasked.retain(|id| stored.booting.contains_key(id));
 }
 
+/// A try for a zone counts once it has brought an instance, since an order that was planned may never have been placed.
+pub(super) fn count_zone_attempts(
+    stored: &mut StoredState,
+    group: &Group,
+    nodes: &BTreeMap<InstanceId, &Node>,
+    now: Timestamp,
+) {
+    let Some(StoredGroup { booting, .. }) = stored.groups.get(&group.name) else { return };
+    let newest = booting.values().map(|boot| boot.since).max();
+    let newest_node = booting.keys().filter_map(|id| nodes.get(&InstanceId(id))).map(|node| node.created).max();
+    for workload in stored.workloads.values_mut() {
+        let Some(planned) = workload.open_zone_attempts.get_mut(&group.name) else { continue };
+        if newest > Some(*planned) {
+            workload.open_zone_attempts.remove(&group.name);
+            *workload.zone_attempts.entry(group.name.clone()).or_default() += 1;
+            workload.last_miss = Some(now);
+        } else {
+            // An earlier instance that has started is timed from its Node from here on, and must not pass for a new one.
+            *planned = newest_node.map_or(*planned, |created| created.max(*planned));
+        }
+    }
+}
+
 /// Ends the boots that have succeeded. One that runs out of time holds off its group, once.
 pub(super) fn stop_clocks(
     stored: &mut StoredState,

@@ -52,6 +52,7 @@ pub(crate) fn reconcile(
         let group = group.with_learned_shapes(&of_group.shapes, settings).with_devices(of_group, settings);
         expiry::forget_released(of_group, &group);
         boots::start_clocks(of_group, &group, &nodes, last.last_pass, settings, now);
+        boots::count_zone_attempts(&mut stored, &group, &nodes, now);
         orders::reconcile(&mut stored, &group, &snapshot.failures, settings, now);
         groups.push(group);
     }

@@ -21,15 +21,7 @@ pub(super) fn reconcile(
 ) {
     let Some(of_group) = stored.groups.get_mut(&group.name) else { return };
     match_gap(group, of_group, now);
-    // An order that was planned may never have been placed.
-    let newest = of_group.booting.values().map(|boot| boot.since).max();
-    for workload in stored.workloads.values_mut() {
-        if workload.open_zone_attempts.get(&group.name).is_some_and(|planned| newest > Some(*planned)) {
-            workload.open_zone_attempts.remove(&group.name);
-            *workload.zone_attempts.entry(group.name.clone()).or_default() += 1;
-            workload.last_miss = Some(now);
-        }
-    }
+
     if group.fault.is_some() {
         // Another tool's order is supply until its deadline too, but its failure is not ours to act on.
         of_group

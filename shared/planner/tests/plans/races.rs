@@ -175,3 +175,22 @@ fn a_read_from_before_the_last_write_but_one_is_not_built_on_whatever_became_of_
         assert_eq!(orders(&decide_with(&stale, &memory)), [], "{last}");
     }
 }
+
+#[test]
+fn an_instance_from_before_a_try_for_a_zone_does_not_show_that_the_try_was_made() {
+    let misses = |first_seen: i64| {
+        let elsewhere = json!({ "spec>nodeSelector": { "topology.kubernetes.io/zone": "us-east-1b" } });
+        let documents = [
+            group("nodes", &["m5.xlarge"], members("nodes", &["m5.xlarge"])),
+            node(0, 10, json!({}), json!({})),
+            pods("web", 1, json!({ "cpu": 1 }), elsewhere),
+        ];
+        let memory = json!({
+            "groups": { "nodes": { "booting": { "i-0": { "since": ago(first_seen), "witnessed": true, "failed": false } } } },
+            "workloads": { "default/ReplicaSet/web": { "open_zone_attempts": { "nodes": ago(40) } } },
+        });
+        let first = decide_with(&documents, &serde_json::from_value(memory).unwrap());
+        decide_with(&documents, &first.memory).memory.workloads["default/ReplicaSet/web"].zone_attempts.len()
+    };
+    assert_eq!([misses(30), misses(50)], [1, 0]);
+}
