@@ -87,9 +87,9 @@ fn with_arrivals_shuffled<'a>(
     timer: &Timer,
 ) -> Option<Provision<'a>> {
     let is_mixed = !(demands.gangs.is_empty() && demands.headroom.is_empty());
-    let is_small = || first.assignments.iter().map(|it| it.replicas.len()).sum::<usize>() <= strategy::MOST_PODS;
+
     let has_followers = || first.assignments.iter().any(|it| strategy::is_follower(it.demand));
-    let start = (is_mixed && first.packer.buys() && first.packer.arrivals() > 1 && is_small() && has_followers())
+    let start = (is_mixed && first.packer.buys() && first.packer.arrivals() > 1 && first.is_small() && has_followers())
         .then(start)?;
     let seeds = (0..strategy::MOST_SHUFFLES).take_while(|_| !start.must_stop());
     let mut others = seeds.map(|seed| place(start.with_arrivals_shuffled(seed), demands, timer));
@@ -97,6 +97,11 @@ fn with_arrivals_shuffled<'a>(
 }
 
 impl Provision<'_> {
+    /// Few enough pods to try other packings.
+    fn is_small(&self) -> bool {
+        self.assignments.iter().map(|it| it.replicas.len()).sum::<usize>() <= strategy::MOST_PODS
+    }
+
     /// It does without some kind of node, and has no more of them in all.
     fn buys_less_for_pods_than(&self, other: &Self) -> bool {
         let kinds = |it: &Self| {

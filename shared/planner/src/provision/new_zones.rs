@@ -16,7 +16,7 @@ pub(super) fn opened_first<'a>(
 ) -> Option<Provision<'a>> {
     let mut openers = openers_of(&first.packer);
     let mut on_new_nodes = first.assignments.iter().filter(|it| it.placement.option().is_some());
-    if openers.is_empty() || !on_new_nodes.any(|it| it.demand.zonal_spread_key().is_some()) {
+    if openers.is_empty() || !first.is_small() || !on_new_nodes.any(|it| it.demand.zonal_spread_key().is_some()) {
         return None;
     }
     let mut next_pass = start();
