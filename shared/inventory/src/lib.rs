@@ -17,7 +17,7 @@ use spotfall_model::{ClusterState, Snapshot, StoredState};
 pub use what_if::WhatIf;
 
 /// Joins what was read from a cluster with what was read from its account. The stored state stands in for
-/// a mistyped setting, and for Cluster Autoscaler's status while it restarts.
+/// a mistyped setting, for Cluster Autoscaler's status while it restarts, and for a hook that AWS does not show yet.
 pub fn snapshot(
     cluster_name: &str,
     mut cluster: ClusterState,
@@ -30,7 +30,7 @@ pub fn snapshot(
     cluster.autoscaler = cluster.autoscaler.or_else(|| stored.autoscaler.clone());
     cluster.incomplete |= account.lacks_reservations;
     let mut warnings = std::mem::take(&mut cluster.warnings);
-    let groups = aws::groups(cluster_name, account, &cluster, &mut warnings);
+    let groups = aws::groups(cluster_name, &account.with_new_hooks(stored, &cluster.settings), &cluster, &mut warnings);
     warnings.extend(kubernetes::idle_declarations(&cluster, &groups));
     warnings.sort();
     warnings.dedup();

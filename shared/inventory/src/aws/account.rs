@@ -1,7 +1,8 @@
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use spotfall_model::Price;
+use spotfall_model::{OWN_HOOK, Price, Settings, StoredState};
 
 use super::TypeQuery;
 use super::descriptions::*;
@@ -71,6 +72,23 @@ impl Account {
         self.hooks
             .iter()
             .filter(move |it| it.auto_scaling_group_name == group && it.lifecycle_transition.ends_with("TERMINATING"))
+    }
+
+    /// With each hook that we have just put on, and a stale read lacks. Without it, a terminating member would
+    /// seem to have no time for a drain.
+    pub(crate) fn with_new_hooks(&self, stored: &StoredState, settings: &Settings) -> Cow<'_, Self> {
+        let mut account = Cow::Borrowed(self);
+        for (name, _) in stored.groups.iter().filter(|(_, it)| settings.terminate_hook && it.hook_changed.is_some()) {
+            if self.terminate_hooks(name).all(|hook| hook.lifecycle_hook_name != OWN_HOOK) {
+                account.to_mut().hooks.push(LifecycleHook {
+                    auto_scaling_group_name: name.clone(),
+                    lifecycle_hook_name: OWN_HOOK.to_owned(),
+                    lifecycle_transition: "autoscaling:EC2_INSTANCE_TERMINATING".to_owned(),
+                    heartbeat_timeout: settings.hook_timeout.as_secs() as u32,
+                });
+            }
+        }
+        account
     }
 
     pub fn add_type_offerings(&mut self, offerings: impl IntoIterator<Item = TypeOffering>) {

@@ -1,7 +1,7 @@
 //! Spotfall's own terminate hook, and what a hook means for a terminating member.
 
 use serde_json::json;
-use spotfall_model::OWN_HOOK;
+use spotfall_model::{ClusterState, MemberState, OWN_HOOK};
 
 use crate::*;
 
@@ -52,4 +52,20 @@ fn plain_terminating_is_a_deadline_only_where_no_hook_follows() {
     assert!(!forces("Terminating", hook(OWN_HOOK, 300)));
     assert!(!forces("Terminating", hook("backup", 300)));
     assert!(forces("Terminating:Proceed", hook(OWN_HOOK, 300)));
+}
+
+#[test]
+fn a_hook_that_was_just_put_on_holds_though_the_read_lacks_it() {
+    let state = |changed: Option<Timestamp>, wanted: bool| {
+        let mut changes = members("nodes", &["m5.xlarge"]);
+        changes["Instances"][0]["LifecycleState"] = json!("Terminating");
+        let groups = json!({ "nodes": group("nodes", &["m5.xlarge"], changes)["AutoScalingGroups"][0] });
+        let account = serde_json::from_value(json!({ "auto_scaling_groups": groups })).unwrap();
+        let stored = serde_json::from_value(json!({ "groups": { "nodes": { "hook_changed": changed } } })).unwrap();
+        let mut cluster = ClusterState::default();
+        cluster.settings.terminate_hook = wanted;
+        spotfall_inventory::snapshot("prod", cluster, &account, &stored).groups[0].members[0].state
+    };
+    assert_eq!(state(Some(ago(7)), true), MemberState::BeforeHook);
+    assert_eq!([state(None, true), state(Some(ago(7)), false)], [MemberState::Terminating; 2]);
 }
