@@ -45,7 +45,8 @@ fn staying_units(group: &GroupView, view: &ClusterView) -> Units {
 
 /// A surplus is ours to adopt only just after we lowered the target, or launched past it.
 pub(super) fn wish(group: &GroupView, view: &ClusterView, covering: Option<Units>, is_guarded: bool) -> Effects {
-    let is_ours = is_guarded || view.stored_group(group).launched.values().any(|launched| launched.ours);
+    let stored = view.stored_group(group);
+    let is_ours = is_guarded || stored.launched.values().any(|launched| launched.ours);
     // A fleet sheds nothing, but would not replace a member that its target does not cover.
     let has_uncovered_member = || {
         let heaviest = group.live_members().map(|member| member.weight).max().unwrap_or_default();
@@ -53,7 +54,8 @@ pub(super) fn wish(group: &GroupView, view: &ClusterView, covering: Option<Units
         group.kind != GroupKind::AutoScaling && !group.replaces_at_risk_spot && surplus >= heaviest
     };
     let adopt = |to| Action::Adopt { group: group.name.clone(), from: group.target, to };
-    // A read that shows a fleet's new target can still list a member that has gone, and to cover that would buy one.
-    let can_wait = group.kind != GroupKind::AutoScaling && view.stored_group(group).write.is_some();
+    // A stale read can list a member that has gone, beside our new target or as if it were new. To cover it would buy one.
+    let may_be_stale = stored.write.is_some() || !stored.launched.is_empty();
+    let can_wait = group.kind != GroupKind::AutoScaling && may_be_stale;
     Effects::of(covering.filter(|_| !can_wait && (is_ours || has_uncovered_member())).map(adopt))
 }

@@ -232,3 +232,23 @@ fn a_slow_termination_corrects_reads_from_its_end_on() {
     recorder.may_be_done(&action, &snapshot.groups[0]);
     assert!(!decide_with(&documents, &memory).groups[0].members[0].is_live());
 }
+
+#[test]
+fn a_fleet_is_not_raised_for_a_member_that_only_a_stale_read_may_list() {
+    let pool = json!({ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" });
+    let fleet = json!({
+        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0,
+        "LaunchTemplateConfigs": [{ "Overrides": [pool] }],
+        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
+    });
+    let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
+    let read = snapshot(&[
+        json!({ "Fleets": [with(fleet, tags(&[("spotfall/max-size", "10")]))] }),
+        json!({ "FleetId": "fleet-1", "ActiveInstances": listed }),
+        node(0, 7200, json!({}), json!({})),
+    ]);
+    let first = spotfall_planner::plan(&read, &StoredState::default(), Mode::Active, ago(30));
+    assert_eq!(actions(&first), [""; 0]);
+    let later = spotfall_planner::plan(&read, &first.memory, Mode::Active, NOW);
+    assert!(actions(&later)[0].starts_with("raise fleet-1 from 1 to 2"));
+}
