@@ -78,8 +78,9 @@ impl<'a> Moves<'a> {
             pending.sort_by_key(|it| it.pod.created);
             pending.iter_mut().zip(rooms).for_each(|(it, room)| it.room = room);
         }
-        for (node, _) in leaving {
-            if !drains_in_turn(node, view) {
+        for (node, removal) in leaving {
+            // A renewal waits for a new node of its group, and a waiting replica's room may be anywhere.
+            if !drains_in_turn(node, view) && !removal.cause.is_renewal() {
                 moves.hand_over_to_waiting_replicas(node);
             }
             let evicted = view.stored.evicted.get(node.name()).into_iter().flatten();

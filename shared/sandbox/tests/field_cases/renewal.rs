@@ -1,5 +1,6 @@
 use spotfall_sandbox::History;
 
+use crate::rehearsal::{ZONE, affinity};
 use crate::{count_of, pending, play, second_of};
 
 /// Three full nodes in a default group that is at its minimum.
@@ -134,4 +135,17 @@ fn a_renewal_buys_in_its_own_group_beside_a_node_that_is_coming_for_a_pod_which_
     );
     assert_eq!((versions(&history), history.targets(), history.evicted_pods), (vec![2], vec![1, 0], 1));
     assert!(second_of(&history, "node in nodes") < second_of(&history, "node in large") + 45, "both are on their way");
+}
+
+#[test]
+fn a_drifted_node_that_stops_answering_keeps_its_pod_while_no_newer_node_joins() {
+    let history = play(&format!(
+        "{{duration: 6m, settings: {{replace-drifted: true}},
+          groups: [{{name: nodes, size: 1}}, {{name: spare, size: 1, min: 1, types: [m5.large]}}],
+          workloads: [{{name: api, replicas: 1, spec: {}}}],
+          timeline: [{{at: 230s, new-template: {{group: nodes, broken: true}}}},
+            {{at: 250s, break-nodes: {{nodes: 1}}}}, {{at: 255s, scale: {{workload: api, replicas: 3}}}}]}}",
+        affinity("podAntiAffinity", ZONE)
+    ));
+    assert_eq!(history.evicted_pods, 0);
 }
