@@ -3,7 +3,6 @@ use std::ops::ControlFlow;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Api;
 use kube::api::ListParams;
 use spotfall_engine::Fault;
@@ -97,11 +96,17 @@ pub(crate) async fn pods_on(cluster: &KubeCluster, node: &str) -> Result<Vec<Str
 
 /// A list, since the role may not get one. A budget that has gone allows anything.
 pub(crate) async fn disruptions_allowed(cluster: &KubeCluster, budget: &DisruptionBudget) -> Result<u32, Fault> {
-    let budgets = Api::<PodDisruptionBudget>::namespaced(cluster.client.clone(), &budget.namespace);
-    let params = ListParams::default().fields(&format!("metadata.name={}", budget.name));
-    let found = timed(&format!("the read of the budget {}", budget.name), budgets.list(&params)).await?;
-    let allowed = |it: PodDisruptionBudget| it.status.map_or(0, |it| it.disruptions_allowed.try_into().unwrap_or(0));
-    Ok(found.into_iter().next().map_or(u32::MAX, allowed))
+    let (namespace, name) = (escaped(&budget.namespace), escaped(&budget.name));
+    let path =
+        format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets?fieldSelector=metadata.name%3D{name}");
+    let mut reader = ClusterReader::default();
+    let mut take = |item: &str| {
+        reader.read(Kind::PodDisruptionBudget, item);
+        ControlFlow::Continue(())
+    };
+    cluster.list(&path, |bytes| as_text(bytes, &mut take)).await?;
+    let ClusterState { budgets, incomplete, .. } = reader.finish();
+    Ok(if incomplete { 0 } else { budgets.first().map_or(u32::MAX, |it| it.disruptions_allowed) })
 }
 
 /// From the cache, however stale: a node that is missed here is cordoned by the pass that follows.

@@ -155,8 +155,11 @@ impl ClusterModel {
     }
 
     pub(crate) fn read(&self) -> ClusterState {
-        let budget = |it: &Budget| DisruptionBudget { disruptions_allowed: self.allowed_by(it), ..it.object.clone() };
-        ClusterState { budgets: self.budgets.iter().map(budget).collect(), ..self.state.clone() }
+        ClusterState { budgets: self.budgets().collect(), ..self.state.clone() }
+    }
+
+    pub(crate) fn budgets(&self) -> impl Iterator<Item = DisruptionBudget> {
+        self.budgets.iter().map(|it| DisruptionBudget { disruptions_allowed: self.allowed_by(it), ..it.object.clone() })
     }
 
     /// `None` for a pod that has no budget.

@@ -110,8 +110,8 @@ impl Cluster for Ports<'_> {
 
     async fn disruptions_allowed(&self, budget: &DisruptionBudget) -> Result<u32, Fault> {
         self.call(Kubernetes, |world| {
-            let mut budgets = world.cluster.read().budgets.into_iter();
-            let found = budgets.find(|it| (&it.namespace, &it.name) == (&budget.namespace, &budget.name));
+            let found =
+                world.cluster.budgets().find(|it| (&it.namespace, &it.name) == (&budget.namespace, &budget.name));
             Ok(found.map_or(u32::MAX, |it| it.disruptions_allowed))
         })
         .await
