@@ -90,22 +90,29 @@ impl<'a, K: Cluster, C: Cloud, S: Store> Applier<'a, K, C, S> {
         let on = |group: Option<&'a str>| plan.actions.iter().filter(move |action| action.group() == group);
         let began = self.clock.now();
         let attempt = move |action| self.attempt(action, began);
-        let of_group = async |group: &'a Group| {
-            let mut results = Vec::new();
-            for action in on(Some(&group.name)) {
-                let held_back = || Fault::Busy("another of its hooks may not have been completed".to_owned());
-                results.push(if failed_completions(action, &results).any(|it| !matches!(it, Fault::Refused(_))) {
-                    Applied { action, effect: Err(held_back()) }
-                } else {
-                    attempt(action).await
-                });
-            }
-            results
-        };
+        let of_group = |group: &'a Group| self.attempt_in_turn(on(Some(&group.name)), began);
         let of_groups = stream::iter(&self.snapshot.groups).map(of_group).buffered(CONCURRENCY).concat();
         let of_nodes = stream::iter(on(None)).map(attempt).buffered(CONCURRENCY).collect::<Vec<_>>();
         let (of_groups, of_nodes) = futures::join!(of_groups, of_nodes);
         of_groups.into_iter().chain(of_nodes).collect()
+    }
+
+    /// An instance's longer hook is not completed while a shorter one may still hold it.
+    async fn attempt_in_turn<'p>(
+        &self,
+        actions: impl Iterator<Item = &'p Action>,
+        began: Timestamp,
+    ) -> Vec<Applied<'p>> {
+        let mut results = Vec::new();
+        for action in actions {
+            results.push(if failed_completions(action, &results).any(|it| !matches!(it, Fault::Refused(_))) {
+                let fault = Fault::Busy("another of its hooks may not have been completed".to_owned());
+                Applied { action, effect: Err(fault) }
+            } else {
+                self.attempt(action, began).await
+            });
+        }
+        results
     }
 
     pub(crate) fn record(&self, results: &[Applied], recorder: &mut Recorder) {

@@ -126,14 +126,14 @@ impl<'a> WorkloadPass<'_, 'a> {
         if has_cooled || matches!(purchase, Purchase::Used) {
             (stored.fruitless, stored.zone_attempts, stored.last_miss) = Default::default();
         }
-        let is_counted_on = pending
-            .iter()
-            .filter(|it| it.placement.node().is_some())
-            .any(|it| it.placement.instance(view).is_some_and(|InstanceId(instance)| stored.bought.contains(instance)));
+        let is_counted_on = || {
+            let on_nodes = pending.iter().filter(|it| it.placement.node().is_some());
+            on_nodes.filter_map(|it| it.placement.instance(view)).any(|InstanceId(id)| stored.bought.contains(id))
+        };
         match purchase {
             Purchase::Used | Purchase::Void => stored.bought.clear(),
             // Until we are about to buy again for the same pods, the scheduler may simply not have got to them.
-            Purchase::Unused if (is_paused || buys) && !is_counted_on => {
+            Purchase::Unused if (is_paused || buys) && !is_counted_on() => {
                 stored.bought.clear();
                 (stored.fruitless, stored.last_miss) = (stored.fruitless + 1, Some(view.now));
             }

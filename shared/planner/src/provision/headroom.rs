@@ -130,12 +130,10 @@ fn pack_together<'a>(packer: &mut Packer<'a>, entries: &[&'a Demand<'a>]) -> Vec
     let mut best: Vec<_> = each().flat_map(|entry| packer.pack(entry)).collect();
     let Some(start) = start.filter(|_| waiting(&best) > 0) else { return best };
     let shares_node = shared_keys(entries).any(|key| key == labels::HOSTNAME);
-    let mut needs = Resources::default();
-    entries.iter().for_each(|it| needs += &it.template.requests.times(it.count as i64));
     let zones = if shares_node { vec![None] } else { start.zones().into_iter().map(Some).collect() };
     for zone in zones {
         let mut other = start.clone();
-        let mut room = shares_node.then(|| needs.clone());
+        let mut room = shares_node.then(|| total_requests(entries));
         let confined = |entry| other.pack_in(Confinement { zone, room: room.take(), is_last_resort: false }, entry);
         let placed: Vec<_> = each().flat_map(confined).collect();
         if (unplaced(&placed), other.node_count(), waiting(&placed))
@@ -145,6 +143,12 @@ fn pack_together<'a>(packer: &mut Packer<'a>, entries: &[&'a Demand<'a>]) -> Vec
         }
     }
     best
+}
+
+fn total_requests(demands: &[&Demand]) -> Resources {
+    let mut total = Resources::default();
+    demands.iter().for_each(|it| total += &it.template.requests.times(it.count as i64));
+    total
 }
 
 /// The nodes that pods which move to shrink the cluster must stay off.
@@ -225,9 +229,8 @@ impl<'a> HeadroomFit<'a> {
 
     /// Those that could not take all of the moving pods as well.
     fn with_crowded_holders(&self, moving: &[&Demand], packer: &Packer<'a>) -> (Self, BTreeSet<NodeId>) {
-        let (mut packer, mut needs) = (packer.clone(), Resources::default());
+        let (mut packer, needs) = (packer.clone(), total_requests(moving));
         let (_, fit) = fit(&mut packer, self.demands.clone());
-        moving.iter().for_each(|it| needs += &it.template.requests.times(it.count as i64));
         let crowded = fit.holders.iter().copied().filter(|node| !needs.fits_in(packer.free_on(*node))).collect();
         (fit, crowded)
     }

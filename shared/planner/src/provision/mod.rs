@@ -87,7 +87,6 @@ fn with_arrivals_shuffled<'a>(
     timer: &Timer,
 ) -> Option<Provision<'a>> {
     let is_mixed = !(demands.gangs.is_empty() && demands.headroom.is_empty());
-
     let has_followers = || first.assignments.iter().any(|it| strategy::is_follower(it.demand));
     let start = (is_mixed && first.packer.buys() && first.packer.arrivals() > 1 && first.is_small() && has_followers())
         .then(start)?;

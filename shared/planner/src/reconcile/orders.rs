@@ -21,7 +21,6 @@ pub(super) fn reconcile(
 ) {
     let Some(of_group) = stored.groups.get_mut(&group.name) else { return };
     match_gap(group, of_group, now);
-
     if group.fault.is_some() {
         // Another tool's order is supply until its deadline too, but its failure is not ours to act on.
         of_group
