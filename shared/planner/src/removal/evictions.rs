@@ -34,6 +34,7 @@ pub(super) fn voluntary<'a>(Leaving { view, moves, node, .. }: Leaving<'_, 'a>) 
     };
     let may_go = |pod: &&Pod| {
         !pod.is_terminating()
+            && !would_come_back(pod)
             && (pod.spec.has_topology_rules() || !overtakes(pod))
             && moves.has_room(node, pod)
             && budgets.blocker(pod).is_none()

@@ -69,3 +69,20 @@ fn a_hook_that_was_just_put_on_holds_though_the_read_lacks_it() {
     assert_eq!(state(Some(ago(7)), true), MemberState::BeforeHook);
     assert_eq!([state(None, true), state(Some(ago(7)), false)], [MemberState::Terminating; 2]);
 }
+
+#[test]
+fn a_pod_that_would_come_back_is_not_evicted_from_a_node_that_an_unknown_hook_holds() {
+    let is_evicted = |tolerations: Value| {
+        let mut both = members("nodes", &["m5.xlarge"; 2]);
+        both["Instances"][0]["LifecycleState"] = json!("Terminating:Wait");
+        let record = json!({ "cause": "empty", "step": "ending", "since": ago(40), "deadline": ago(-60) }).to_string();
+        let decision = decide(&[
+            group("nodes", &["m5.xlarge"], both),
+            node(0, 7200, json!({}), json!({ "metadata>annotations": { "spotfall/removal": record } })),
+            node(1, 7200, json!({}), json!({})),
+            pods("web", 1, json!({ "cpu": 1 }), json!({ "spec>nodeName": "node-0", "spec>tolerations": tolerations })),
+        ]);
+        decision.plan.actions.iter().any(|action| matches!(action, Action::Evict { .. }))
+    };
+    assert_eq!([json!([]), json!([{ "operator": "Exists" }])].map(is_evicted), [true, false]);
+}
