@@ -37,3 +37,14 @@ fn pods_without_an_owner_share_a_spec_and_keep_their_names() {
     let cluster = read(json!([]), json!([]));
     assert_eq!((specs(&cluster), &*cluster.pods[2].workload()), (1, "default/Pod/store-2"));
 }
+
+#[test]
+fn a_pod_that_is_read_twice_counts_once_as_it_was_read_last() {
+    let again = |name| json!({ "kind": "Pod", "metadata": { "name": name }, "spec": { "nodeName": "node-1" } });
+    let cluster = read(json!([]), json!([again("store-3"), again("store-0")]));
+    let pods: Vec<_> = cluster.pods.iter().map(|pod| (&*pod.name, pod.node.is_some())).collect();
+    assert_eq!(
+        pods,
+        [("store-0", true), ("store-1", false), ("store-2", false), ("store-3", true), ("store-4", false)]
+    );
+}

@@ -7,8 +7,8 @@ use crate::host::{Host, HostId};
 
 #[derive(Clone, Default)]
 pub(crate) struct Presence<'a> {
-    /// Each pod's coming, as 1, and going, as -1.
-    moves: Vec<(HostId, i64)>,
+    /// By host: each pod's coming, as 1, and going, as -1. Narrow, since most pods are in several sets.
+    moves: Vec<(u32, i32)>,
     pub total: i64,
     /// One for each way in which some filter has asked for the pods to be counted.
     pub tallies: Vec<Tally<'a>>,
@@ -34,8 +34,9 @@ pub(crate) struct TallyId {
 impl<'a> Presence<'a> {
     pub(crate) fn count(&mut self, id: HostId, host: &Host, pods: i64) {
         // A host that was only tried out is taken back, and must leave no trace.
-        if self.moves.pop_if(|last| *last == (id, -pods)).is_none() {
-            self.moves.push((id, pods));
+        let (index, change) = (id.0 as u32, pods as i32);
+        if self.moves.pop_if(|last| *last == (index, -change)).is_none() {
+            self.moves.push((index, change));
         }
         self.total += pods;
         self.tallies.iter_mut().for_each(|tally| tally.count(host, pods));
@@ -47,7 +48,7 @@ impl<'a> Presence<'a> {
 
     pub(crate) fn add_tally(&mut self, eligibility: Eligibility<'a>, hosts: &[impl AsRef<Host<'a>>]) -> usize {
         let tally = self.tallies.push_mut(Tally { eligibility, pods: BTreeMap::new(), levels: BTreeMap::new() });
-        self.moves.iter().for_each(|(id, pods)| tally.count(hosts[id.0].as_ref(), *pods));
+        self.moves.iter().for_each(|&(index, pods)| tally.count(hosts[index as usize].as_ref(), pods.into()));
         self.tallies.len() - 1
     }
 }

@@ -36,7 +36,8 @@ impl<'a> Profile<'a> {
     /// `daemon_sets` are those whose pods the node does not have yet.
     pub fn new(shapes: impl IntoIterator<Item = Cow<'a, NodeShape>>, daemon_sets: &[&'a Arc<PodSpec>]) -> Self {
         let mut profile = Self {
-            forms: Vec::new(),
+            // A node that exists has just one, and there are thousands of those.
+            forms: Vec::with_capacity(1),
             varying: BTreeSet::new(),
             room: Resources::default(),
             taints: Vec::new(),

@@ -161,7 +161,7 @@ impl Devices {
     pub(super) fn finish(
         &self,
         nodes: &mut BTreeMap<String, Node>,
-        pods: &BTreeMap<String, Pod>,
+        pods: &[Pod],
     ) -> BTreeMap<(String, DeviceClaimName), DeviceClaim> {
         let (unmodelled, mut compiled) = (self.equip(nodes, &self.allocated(pods)), Compiled::new());
         let named = self.claims.iter().filter(|(_, claim)| !is_for_one_pod(claim) && !self.is_partial);
@@ -170,8 +170,8 @@ impl Devices {
 
     /// By driver, pool and name. The scheduler allocates a moment before it binds, and a pod that still
     /// reads as pending must not find its own devices taken.
-    fn allocated(&self, pods: &BTreeMap<String, Pod>) -> BTreeSet<[&str; 3]> {
-        let waiting = pods.values().filter(|pod| pod.node.is_none() && !pod.spec.device_claims.is_empty());
+    fn allocated(&self, pods: &[Pod]) -> BTreeSet<[&str; 3]> {
+        let waiting = pods.iter().filter(|pod| pod.node.is_none() && !pod.spec.device_claims.is_empty());
         let waiting: BTreeSet<_> = waiting.map(|pod| &pod.uid).collect();
         let is_being_bound =
             |it: &Claim| is_for_one_pod(it) && it.status.reserved_for.iter().any(|pod| waiting.contains(&pod.uid));

@@ -25,7 +25,8 @@ use super::{
 pub struct ClusterReader {
     state: ClusterState,
     nodes: BTreeMap<String, Node>,
-    pods: BTreeMap<String, Pod>,
+    /// As they were read. A map that is filled in order stays half empty, and would take thrice the memory.
+    pods: Vec<Pod>,
     daemon_sets: BTreeMap<String, PodSpec>,
     storage: Storage,
     devices: Devices,
@@ -99,6 +100,7 @@ impl ClusterReader {
 
     pub fn finish(mut self) -> ClusterState {
         self.take_in_config_maps();
+        keep_last_by_name(&mut self.pods);
         self.storage.equip(&mut self.nodes);
         for (name, node) in &mut self.nodes {
             node.has_unreadable_pod = self.nodes_with_unreadable_pods.contains(name);
@@ -116,7 +118,7 @@ impl ClusterReader {
             device_claims: self.devices.finish(&mut self.nodes, &self.pods),
             nodes: self.nodes.into_values().collect(),
             budgets: self.budgets.into_values().collect(),
-            pods: self.pods.into_values().collect(),
+            pods: self.pods,
             daemon_sets: self.daemon_sets.into_values().map(Arc::new).collect(),
             claims: self.storage.claims(),
             storage_classes: self.storage.classes(),
@@ -207,7 +209,6 @@ impl ClusterReader {
         let node = spec.node_name.take().filter(|name| !name.is_empty());
         let (spec, labels) = self.classes.add(pod::pod_spec(&metadata, spec, &status));
         let complaints: Vec<_> = annotations::misspelt(&metadata).chain(spec.purchase.fault.clone()).collect();
-        let full_name = metadata.full_name();
         let pod = Pod {
             name: metadata.name,
             uid: metadata.uid,
@@ -220,7 +221,7 @@ impl ClusterReader {
             labels,
         };
         self.warnings.extend(complaints.iter().map(|complaint| format!("{}: {complaint}", pod.workload())));
-        self.pods.insert(full_name, pod);
+        self.pods.push(pod);
     }
 
     /// The settings say where the other two are, so these are taken in only once all have been read.
@@ -252,6 +253,16 @@ impl ConfigMap {
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         (self.metadata, self.data.into_iter().map(|(key, value)| (key, text(value))).collect())
     }
+}
+
+/// Sorts them by their full names, as the API server does. Of a pod that was read twice, the later reading stays.
+fn keep_last_by_name(pods: &mut Vec<Pod>) {
+    fn full_name(pod: &Pod) -> impl Iterator<Item = u8> {
+        pod.spec.namespace.bytes().chain([b'/']).chain(pod.name.bytes())
+    }
+    pods.reverse();
+    pods.sort_by(|one, other| full_name(one).cmp(full_name(other)));
+    pods.dedup_by(|one, other| full_name(one).eq(full_name(other)));
 }
 
 fn by_full_name<Spec, Status>(object: Object<Spec, Status>) -> (String, Object<Spec, Status>) {

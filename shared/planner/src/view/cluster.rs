@@ -80,7 +80,7 @@ impl<'a> ClusterView<'a> {
             mode,
             now,
             groups,
-            nodes: TiVec::new(),
+            nodes: TiVec::with_capacity(cluster.nodes.len()),
             unregistered: Vec::new(),
             revisions: Revisions::default(),
             replacements: stored.replacements.clone(),
