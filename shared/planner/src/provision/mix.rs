@@ -146,6 +146,7 @@ impl Search<'_> {
         Node { size, free: self.sizes[size].0.room, held: vec![0; self.shapes.len()] }
     }
 
+    #[inline(always)]
     fn fits(&self, shape: usize, node: &Node) -> bool {
         less(node.free, self.shapes[shape].needs).iter().all(|left| *left >= 0) && self.sizes[node.size].0.admits[shape]
     }
@@ -154,11 +155,16 @@ impl Search<'_> {
     fn schedule(&self, shape: usize, nodes: &mut [Node], spreads: bool) -> bool {
         let needs = self.shapes[shape].needs;
         let penalty = if spreads && self.shapes[shape].count > 1 { self.sibling_penalty(shape, nodes) } else { 0.0 };
-        let rated = nodes.iter_mut().filter(|node| self.fits(shape, node));
-        let rated = rated.map(|node| {
-            (score(less(node.free, needs), self.sizes[node.size].0.room) - penalty * f64::from(node.held[shape]), node)
-        });
-        let Some((_, node)) = rated.max_by(|left, right| left.0.total_cmp(&right.0)) else { return false };
+        // This loop is most of the search's time.
+        let (mut best, mut highest) = (None, f64::MIN);
+        for node in nodes.iter_mut().filter(|node| self.fits(shape, node)) {
+            let rating =
+                score(less(node.free, needs), self.sizes[node.size].0.room) - penalty * f64::from(node.held[shape]);
+            if rating >= highest {
+                (best, highest) = (Some(node), rating);
+            }
+        }
+        let Some(node) = best else { return false };
         (node.free, node.held[shape]) = (less(node.free, needs), node.held[shape] + 1);
         true
     }
