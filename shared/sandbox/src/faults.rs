@@ -48,6 +48,8 @@ pub enum Safeguard {
     OrdersCountAsSupply,
     FreshReadBeforeDrain,
     NoTermination,
+    /// The engine is shown settings that allow every voluntary move at once, and no `spotfall/prepaid` tag.
+    Settings,
 }
 
 /// An index into [`Faults::downtime`].

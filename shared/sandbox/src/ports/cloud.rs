@@ -14,6 +14,10 @@ impl Cloud for Ports<'_> {
     async fn list_groups(&self, _: &str) -> Result<Account, Fault> {
         self.call(Aws, |world| {
             let mut account = world.cloud_as_read().list_groups();
+            if world.is_broken(Safeguard::Settings) {
+                let groups = account.auto_scaling_groups.values_mut();
+                groups.for_each(|group| group.tags.retain(|tag| tag.key != "spotfall/prepaid"));
+            }
             if world.is_broken(Safeguard::OrdersCountAsSupply) {
                 account
                     .auto_scaling_groups

@@ -12,6 +12,15 @@ use crate::faults::Service::Kubernetes;
 use crate::world::{STEP, World};
 use crate::{Safeguard, Voice};
 
+const LAX_SETTINGS: [(&str, &str); 6] = [
+    ("consolidation", "true"),
+    ("consolidate-after", "1s"),
+    ("consolidation-payback", "24h"),
+    ("replace-drifted", "true"),
+    ("evict-jobs", "true"),
+    ("disruption-budgets", "[]"),
+];
+
 impl Cluster for Ports<'_> {
     async fn read(&self) -> Result<ClusterState, Fault> {
         self.call(Kubernetes, |world| {
@@ -24,6 +33,9 @@ impl Cluster for Ports<'_> {
                 && !world.referee.has_other_demand(&world.cluster.state, &world.cloud);
             self.pass.set(PassDeeds { has_one_mover, ..PassDeeds::default() });
             let mut state = world.cluster.read();
+            if world.is_broken(Safeguard::Settings) {
+                state.settings_data.extend(LAX_SETTINGS.map(|(key, value)| (key.to_owned(), value.to_owned())));
+            }
             if world.is_broken(Safeguard::FreshReadBeforeDrain) {
                 // The pods of a tainted node are as they were some time before.
                 let tainted: BTreeMap<_, _> =

@@ -1,9 +1,9 @@
-//! An order is a good buy. What is paid for is used first, and a consolidation costs less than what it replaces and
+//! An order is a good buy. What is paid for is used first, and a consolidation repays what it costs and
 //! keeps spot in several pools.
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Market, Patience, PodSpec, Timestamp};
+use spotfall_model::{Market, Node, Patience, PodSpec, SignedDuration, Timestamp};
 
 use super::ahead::Replicas;
 use super::orders::is_tied;
@@ -11,23 +11,35 @@ use super::room::slots;
 use super::{HINDSIGHT, Sight, ahead, is_doomed};
 use crate::cloud::{GroupSpec, Instance};
 
+/// The time for which the page on cost says that a move pays for both its old nodes and its new ones.
+const OVERLAP: SignedDuration = SignedDuration::from_mins(3);
+
 /// After an order, if no pod has wanted a node but for consolidation.
 pub(super) fn judge_consolidation(group: usize, sight @ Sight { cluster, cloud, .. }: Sight) -> Option<String> {
     let (spec, leaving) = (&cloud.groups[group].spec, cluster.nodes.iter().filter(|it| it.marks.removal.is_some()));
-    let old: Vec<_> = leaving.filter_map(|node| sight.instance_of(node)).collect();
+    let old: Vec<_> = leaving.clone().filter_map(|node| sight.instance_of(node)).collect();
+    let payback = leaving.map(|node| quiet_time(node, sight)).fold(cluster.settings.consolidation_payback, Ord::max);
     let (machines, market) = (cloud.machines_of(spec), spec.market);
     let prices = spec.zones.iter().flat_map(|zone| machines.iter().map(move |it| it.price_in(zone, market)));
     let may_be_free = prepaid_units(spec) > 0 || cloud.groups.iter().any(|group| group.spec.reservation.is_some());
+    let (new_price, old_price) = (prices.min()?.0 as f64, old.iter().map(|it| it.price.0 as f64).sum());
+    let repays = (old_price - new_price) * payback.as_secs_f64() >= new_price * OVERLAP.as_secs_f64();
     let problem = match old[..] {
         [] => return None,
-        _ if prices.min()?.0 >= old.iter().map(|it| it.price.0).sum() && !may_be_free => {
-            "costs more than the nodes that leave"
-        }
+        _ if new_price >= old_price && !may_be_free => "costs more than the nodes that leave",
+        _ if !repays && !may_be_free => "would not repay its overlap",
         // Where more leave, some may be deleted by moves of their own, which the rule does not hold back.
         [only] if gathers_spot(only, sight) => "gathers spot in one pool",
         _ => return None,
     };
     Some(format!("a consolidation ordered from {}, which {problem}", spec.name))
+}
+
+/// How long the node has had no new pod, but for one that Spotfall may not have seen before it chose the node.
+fn quiet_time(node: &Node, sight: Sight) -> SignedDuration {
+    let chosen = node.marks.removal.map_or(sight.cloud.now, |removal| removal.since);
+    let seen = sight.workload_pods(node).map(|pod| pod.created).filter(|at| *at + HINDSIGHT < chosen);
+    sight.cloud.now.duration_since(seen.fold(node.created, Ord::max))
 }
 
 /// Whether the instance that has just been launched gives its pool over half of all spot, and more than any pool had.

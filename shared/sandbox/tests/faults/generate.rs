@@ -215,7 +215,7 @@ impl Generator {
                 && group["types"].as_array().is_none_or(|types| types.len() == 1)
                 && group["launch-configuration"] != true;
             match self.0.u32(..10) {
-                0 => group["tags"] = json!({ "spotfall/prepaid": "2" }),
+                0 => group["tags"] = json!({ "spotfall/prepaid": self.pick(&["2", "8"]) }),
                 1 => group["reservation"] = json!({ "count": 2, "ends-after": self.pick(&["0s", "5m"]) }),
                 2 if may_target => group["reservation"] = json!({ "count": 5, "targeted": true }),
                 _ => {}
@@ -254,7 +254,7 @@ impl Generator {
         }
     }
 
-    /// Jobs that may be evicted, and groups whose tags differ from the cluster's settings.
+    /// Jobs that may be evicted, groups whose tags differ from the cluster's settings, and other times to repay a move in.
     fn add_exceptions(&mut self, scenario: &mut Value) {
         if self.chance(15) {
             scenario["settings"]["evict-jobs"] = json!(true);
@@ -269,6 +269,9 @@ impl Generator {
             if self.chance(10) {
                 groups[group]["tags"][tag] = json!(self.pick(&values));
             }
+        }
+        if self.chance(30) {
+            scenario["settings"]["consolidation-payback"] = json!(self.pick(&["2m", "10m", "4h"]));
         }
     }
 

@@ -149,6 +149,13 @@ fn fault_histories_show_each_broken_safeguard() {
         (Safeguard::OrdersCountAsSupply, "would do"),
         (Safeguard::FreshReadBeforeDrain, "ByCall(Spotfall)"),
         (Safeguard::NoTermination, "Shed(Spotfall)"),
+        (Safeguard::Settings, "nobody asked"),
+        (Safeguard::Settings, "had not been quiet"),
+        (Safeguard::Settings, "would not repay"),
+        (Safeguard::Settings, "against its Job"),
+        (Safeguard::Settings, "a disruption budget forbade it"),
+        (Safeguard::Settings, "it was paid for"),
+        (Safeguard::Settings, "had room that is paid for"),
     ] {
         let is_found = |seed: u64| {
             let mut scenario = Draw::of(seed).scenario();
@@ -158,7 +165,7 @@ fn fault_histories_show_each_broken_safeguard() {
                 && objections(&Draw::of(seed).scenario()).unwrap().is_empty()
         };
         let seed = (0..5_000).find(|seed| is_found(*seed));
-        println!("{safeguard:?} is found by seed {seed:?}");
-        assert!(seed.is_some(), "{safeguard:?} was broken, and no history showed it");
+        println!("{safeguard:?} is found by seed {seed:?}: {sign}");
+        assert!(seed.is_some(), "{safeguard:?} was broken, and no history showed it with {sign:?}");
     }
 }
