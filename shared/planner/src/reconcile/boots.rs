@@ -110,12 +110,12 @@ pub(super) fn stop_clocks(
             Some(problem) if !boot.failed && now >= after(boot.since, timeout) => {
                 boot.failed = true;
                 booting.insert(member.id.clone(), boot);
-                let has_joined_since = |it: &Member| {
-                    nodes
-                        .get(&InstanceId(&it.id))
-                        .is_some_and(|node| node.created >= boot.since && has_started(node, settings))
-                };
-                if !group.members.iter().any(|it| it.pool.zone == member.pool.zone && has_joined_since(it)) {
+                let in_zone = || group.members.iter().filter(|it| it.pool.zone == member.pool.zone);
+                let failed = in_zone().filter(|it| booting.get(&it.id).is_some_and(|boot| boot.failed));
+                let joined_since = in_zone()
+                    .filter_map(|it| nodes.get(&InstanceId(&it.id)))
+                    .filter(|node| node.created >= boot.since && has_started(node, settings));
+                if failed.count() >= joined_since.count() {
                     failed_zones.insert(member.pool.zone.clone(), after(now, failed_zone_time(group, settings)));
                 }
                 let id = &member.id;

@@ -113,3 +113,17 @@ timeline:
     );
     assert!(second_of(&history, "terminates node-1") < 10 * 60);
 }
+
+#[test]
+fn one_instance_that_joins_does_not_clear_a_zone_in_which_as_many_fail() {
+    for replicas in [3, 9] {
+        let history = play(&format!(
+            "duration: 25m
+groups: [{{name: nodes, zones: [a, b], az-rebalance: false}}]
+workloads: [{{name: api, replicas: {replicas}, cpu: 3}}]
+timeline: [{{at: 0s, outage: {{market: on-demand, zone: a, launches: never-join, spare: 1}}}}]"
+        ));
+        let in_zone = history.cloud.instances.iter().filter(|it| it.zone.ends_with('a')).count();
+        assert_eq!((in_zone, pending(&history)), (replicas / 2 + 1, 0));
+    }
+}
