@@ -35,10 +35,11 @@ impl Cloud for Ports<'_> {
     async fn describe(&self, _: &str, account: &mut Account, _: &BTreeSet<String>) -> Result<(), Fault> {
         self.call(Aws, |world| {
             world.cloud_as_read().describe(account);
+            self.has_missed_members.set(false);
             if world.strikes(|faults| faults.partial_read) {
                 let unlucky = world.cloud.groups[world.random.usize(..world.cloud.groups.len())].id.clone();
                 world.referee.note_hindrance(world.cloud.now);
-                account.fleet_members.remove(&unlucky);
+                self.has_missed_members.set(account.fleet_members.remove(&unlucky).is_some_and(|it| !it.is_empty()));
                 account.hooks.retain(|hook| hook.auto_scaling_group_name != unlucky);
                 account.hooks_described.remove(&unlucky);
                 account.faults.insert(unlucky, "it could not be read".to_owned());

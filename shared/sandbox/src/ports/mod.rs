@@ -23,6 +23,8 @@ pub(crate) struct Ports<'w> {
     frozen_until: Cell<Timestamp>,
     /// The last read of the cluster showed a node.
     has_seen_a_node: Cell<bool>,
+    /// Its last read of AWS lacked some group's members, so that Node may have seemed to be nobody's.
+    has_missed_members: Cell<bool>,
     pass: Cell<PassDeeds>,
     /// Notified when the invocation crashes.
     pub crashed: Notify,
@@ -44,6 +46,7 @@ impl<'w> Ports<'w> {
             clock,
             frozen_until: Cell::new(Timestamp::MIN),
             has_seen_a_node: Cell::new(false),
+            has_missed_members: Cell::new(false),
             pass: Cell::default(),
             crashed: Notify::new(),
         }

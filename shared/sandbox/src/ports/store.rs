@@ -53,7 +53,7 @@ impl Store for Ports<'_> {
                 return Err(Fault::Refused("the lease has passed to another invocation".to_owned()));
             }
             world.store.memory.clone_from(stored);
-            world.referee.knows_its_cluster |= self.has_seen_a_node.get();
+            world.referee.knows_its_cluster |= self.has_seen_a_node.get() && !self.has_missed_members.get();
             Ok(())
         })
         .await
