@@ -80,12 +80,18 @@ fn pack_in_order<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> Pa
     let seeds = 0..retries(&tight, pod_count(demands));
     let is_no_worse = |packing: &Packing| unplaced(&packing.1) <= unplaced(&tight.1);
     let is_enough = |packing: &Packing| !packing.0.buys() && is_no_worse(packing);
-    // Pending pods choose first, and may have taken the node that the last pass bought for a pod which has to move.
-    if !seeds.is_empty() && demands.iter().any(|it| it.source != Source::Pending && is_choosy(it)) {
-        let mut packer = start.clone();
-        let assignments = packer.pack_before_others(demands, is_choosy);
-        if let Some(enough) = Some((packer, assignments)).filter(is_enough) {
-            return enough;
+    // Those that choose first may have taken the node that the last pass bought for a pod which has to move.
+    let is_bought_for = |demand: &Demand| {
+        let own = tight.1.iter().filter(|it| std::ptr::addr_eq(it.demand, demand));
+        own.filter_map(|it| tight.0.option_of(&it.placement)).any(|option| !option.is_ordered)
+    };
+    for goes_first in [&is_choosy as &dyn Fn(&Demand) -> bool, &is_bought_for] {
+        if !seeds.is_empty() && demands.iter().any(|it| it.source != Source::Pending && goes_first(it)) {
+            let mut packer = start.clone();
+            let assignments = packer.pack_before_others(demands, goes_first);
+            if let Some(enough) = Some((packer, assignments)).filter(is_enough) {
+                return enough;
+            }
         }
     }
 

@@ -298,3 +298,21 @@ fn a_pending_pod_shares_the_nodes_that_are_launched_for_warned_ones() {
     );
     assert_eq!((history.targets(), count_of(&history, "raises fleet")), (vec![1, 2, 0], 0));
 }
+
+#[test]
+fn small_pods_that_move_leave_a_large_one_the_only_node_that_holds_it() {
+    let history = play(&format!(
+        "{{duration: 90s, settings: {{on-demand-stay: 1m, scale-down-interval: 30s, disruption-percent: 50}},
+          groups: [{{name: direct, market: spot, zones: [a, b]}}, {{name: old, size: 3}},
+                   {{name: fleet, market: spot, kind: spot-fleet, zones: [a, b], reserved-milli-cpu: 1000, size: 3}},
+                   {{name: large, kind: ec2-fleet, no-termination: true, types: [m5a.2xlarge], size: 6}}],
+          workloads: [{{name: api, replicas: 4, spec: {}}}, {{name: big, cpu: 3, replicas: 6, max-unavailable: 1}}],
+          timeline: [{{at: 44s, scale: {{workload: api, replicas: 9}}}}]}}",
+        affinity("podAntiAffinity", HOST)
+    ));
+    let leaving = history.cluster.nodes.iter().filter(|node| node.marks.removal.is_some());
+    let on_them =
+        leaving.flat_map(|node| history.cluster.pods.iter().filter(|it| it.node.as_ref() == Some(&node.name)));
+    let moving = on_them.filter(|pod| !pod.spec.controller.is_per_node()).count();
+    assert_eq!((moving, history.cloud.instances.len()), (5, 12 + 5));
+}
