@@ -1,7 +1,10 @@
 //! Reading little, and never taking a failed read for an empty one.
 
 use serde_json::{Value, json};
-use spotfall_tests::{Rig, Setup};
+use spotfall_cluster::{Access, KubeCluster};
+use spotfall_engine::Cluster;
+use spotfall_tests::objects::budget;
+use spotfall_tests::{Rig, Setup, eventually};
 
 use crate::{by_hand, ends_with, nothing_went_wrong, spot_and_on_demand, web};
 
@@ -56,4 +59,26 @@ async fn f32_a_throttled_read_is_tried_again_and_never_taken_for_an_empty_one() 
         assert_eq!(rig.log().matches("the pass failed, and is tried again").count(), 1);
         ends_with(&rig, 6, &[(0, 0), (0, 0), (2, 2)]).await;
     }
+}
+
+#[tokio::test]
+async fn a_budget_that_is_read_again_allows_what_it_does_now() {
+    let rig = Rig::start(by_hand(Setup::of(json!([{ "name": "nodes", "size": 1 }])))).await;
+    rig.admin.create(&web(2)).await;
+    rig.until_running(2).await;
+    rig.admin.create(&budget("web", 2)).await;
+    let access = Access::File { path: Some(rig.control_plane.kubeconfig("reader")), context: None };
+    let cluster = KubeCluster::connect(access).await.unwrap();
+    let mut read = eventually("the budget allows both", async || {
+        cluster.read().await.unwrap().budgets.pop().filter(|it| it.disruptions_allowed == 2)
+    })
+    .await;
+    assert_eq!(cluster.disruptions_allowed(&read).await.unwrap(), 2);
+
+    // The answer is the same whether or not the controller has seen the edit yet.
+    let path = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web";
+    rig.admin.patch(path, json!({ "spec": { "maxUnavailable": 0 } })).await.unwrap();
+    assert_eq!(cluster.disruptions_allowed(&read).await.unwrap(), 0);
+    read.name = "gone".to_owned();
+    assert_eq!(cluster.disruptions_allowed(&read).await.unwrap(), u32::MAX);
 }
