@@ -25,7 +25,7 @@ use super::{
 pub struct ClusterReader {
     state: ClusterState,
     nodes: BTreeMap<String, Node>,
-    /// As they were read. A map that is filled in order stays half empty, and would take thrice the memory.
+    /// As they were read. A map that is filled in order stays half empty.
     pods: Vec<Pod>,
     daemon_sets: BTreeMap<String, PodSpec>,
     storage: Storage,
