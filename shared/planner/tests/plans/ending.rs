@@ -141,12 +141,8 @@ fn a_heavy_node_is_not_removed_where_a_lighter_one_would_be_moved_to_fill_its_zo
 
 #[test]
 fn a_fleet_is_lowered_from_what_it_counts_and_not_from_what_it_still_runs() {
-    let config = json!({ "Overrides": [{ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" }] });
-    let fleet = json!({
-        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0, "LaunchTemplateConfigs": [config],
-        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
-        "SpotOptions": { "MaintenanceStrategies": { "CapacityRebalance": { "ReplacementStrategy": "launch" } } },
-    });
+    let rebalancing = json!({ "SpotOptions>MaintenanceStrategies>CapacityRebalance>ReplacementStrategy": "launch" });
+    let fleet = with(fleet(1, 1.0, json!({})), rebalancing);
     let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
     let record = json!({ "cause": "empty", "step": "ending", "since": ago(1), "deadline": ago(-60) }).to_string();
     let decision = decide(&[
@@ -160,12 +156,7 @@ fn a_fleet_is_lowered_from_what_it_counts_and_not_from_what_it_still_runs() {
 
 #[test]
 fn a_fleet_whose_members_pass_its_maximum_is_raised_as_far_as_that() {
-    let pool = json!({ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a", "WeightedCapacity": 4.0 });
-    let fleet = json!({
-        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 12.0,
-        "LaunchTemplateConfigs": [{ "Overrides": [pool] }],
-        "TargetCapacitySpecification": { "TotalTargetCapacity": 8, "DefaultTargetCapacityType": "spot" },
-    });
+    let fleet = fleet(8, 12.0, json!({ "WeightedCapacity": 4.0 }));
     let listed = [0, 1, 2].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
     let mut documents = vec![
         json!({ "Fleets": [with(fleet, tags(&[("spotfall/max-size", "10")]))] }),
@@ -235,12 +226,7 @@ fn a_slow_termination_corrects_reads_from_its_end_on() {
 
 #[test]
 fn a_fleet_is_not_raised_for_a_member_that_only_a_stale_read_may_list() {
-    let pool = json!({ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" });
-    let fleet = json!({
-        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 1.0,
-        "LaunchTemplateConfigs": [{ "Overrides": [pool] }],
-        "TargetCapacitySpecification": { "TotalTargetCapacity": 1, "DefaultTargetCapacityType": "spot" },
-    });
+    let fleet = fleet(1, 1.0, json!({}));
     let listed = [0, 1].map(|index| json!({ "InstanceId": format!("i-{index}"), "InstanceType": "m5.xlarge" }));
     let read = snapshot(&[
         json!({ "Fleets": [with(fleet, tags(&[("spotfall/max-size", "10")]))] }),

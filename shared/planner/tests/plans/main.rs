@@ -97,6 +97,16 @@ fn group(name: &str, types: &[&str], changes: Value) -> Value {
     json!({ "AutoScalingGroups": [with(group, changes)] })
 }
 
+/// The spot fleet `fleet-1`, of m5.xlarge in zone a.
+fn fleet(target: u32, fulfilled: f64, pool_changes: Value) -> Value {
+    let pool = with(json!({ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" }), pool_changes);
+    json!({
+        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": fulfilled,
+        "LaunchTemplateConfigs": [{ "Overrides": [pool] }],
+        "TargetCapacitySpecification": { "TotalTargetCapacity": target, "DefaultTargetCapacityType": "spot" },
+    })
+}
+
 fn tags(pairs: &[(&str, &str)]) -> Value {
     json!({ "Tags": pairs.iter().chain(&[("spotfall/cluster", "prod")]).map(|(key, value)| json!({ "Key": key, "Value": value })).collect::<Vec<_>>() })
 }

@@ -101,12 +101,7 @@ fn a_group_that_lacks_its_on_demand_base_launches_on_demand_next() {
 
 #[test]
 fn the_members_of_a_fleet_that_cannot_be_listed_count_once_against_a_limit() {
-    let pool = json!({ "InstanceType": "m5.xlarge", "AvailabilityZone": "us-east-1a" });
-    let fleet = json!({
-        "FleetId": "fleet-1", "FleetState": "active", "FulfilledCapacity": 3.0,
-        "LaunchTemplateConfigs": [{ "Overrides": [pool] }],
-        "TargetCapacitySpecification": { "TotalTargetCapacity": 3, "DefaultTargetCapacityType": "spot" },
-    });
+    let fleet = fleet(3, 3.0, json!({}));
     for joined in 0..=3 {
         let mut documents = vec![
             config_map("spotfall", json!({ "max-nodes": "4" })),
