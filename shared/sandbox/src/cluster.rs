@@ -9,7 +9,7 @@ use std::sync::Arc;
 use spotfall_engine::Backup;
 use spotfall_model::{
     ClusterState, DisruptionBudget, Effect, LabelSelector, Node, NodeAnnotations, Pod, PodSpec, REMOVAL_TAINT,
-    Requirement, SignedDuration, Taint, Timestamp, UNNEEDED_TAINT, UNSCHEDULABLE_TAINT,
+    Requirement, SignedDuration, Taint, Timestamp, UNNEEDED_TAINT, UNSCHEDULABLE_TAINT, after,
 };
 
 use spotfall_simulator::Profile;
@@ -26,7 +26,7 @@ const PLUGIN_DELAY: SignedDuration = SignedDuration::from_secs(20);
 /// Pods on an unready node are deleted after this long.
 const TOLERATION: SignedDuration = SignedDuration::from_secs(300);
 /// The pods of a Node that has been deleted are deleted after this long.
-const ORPHAN_TIME: SignedDuration = SignedDuration::from_secs(50);
+pub(crate) const ORPHAN_TIME: SignedDuration = SignedDuration::from_secs(50);
 /// A gang's pods are tried again this often, whether or not anything has changed.
 const GANG_RETRY_SECONDS: i64 = 10;
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -49,6 +49,8 @@ pub(crate) struct ClusterModel {
     budgets: Vec<Budget>,
     /// By workload: its pods that run on working nodes.
     healthy: Vec<u32>,
+    /// By a pod that is bound and has not started: when it does.
+    starts: BTreeMap<String, Timestamp>,
     /// By a Job's pod: when it finishes, unless it is stopped first.
     finishes: BTreeMap<String, Timestamp>,
     /// Breaks the scheduler's ties.
@@ -85,6 +87,7 @@ impl ClusterModel {
             bindings: Vec::new(),
             deleted: BTreeSet::new(),
             orphaned: Vec::new(),
+            starts: BTreeMap::new(),
             finishes: BTreeMap::new(),
             random: fastrand::Rng::with_seed(scenario.seed),
             has_changed: true,
@@ -128,6 +131,8 @@ impl ClusterModel {
         let now = cloud.now;
         // A machine that is already off runs no pod that is bound to it now.
         let lost = self.drop_dead_nodes(cloud);
+        // No pod starts in the step that binds it.
+        self.starts.retain(|_, at| now < *at);
         self.bind(now);
         self.finish_jobs(now);
         let (registering, mut position) = (now + REGISTRATION, 0);
@@ -176,8 +181,14 @@ impl ClusterModel {
         self.workloads.iter().position(|(_, own)| Arc::ptr_eq(own, spec))
     }
 
-    fn is_healthy(&self, pod: &Pod) -> bool {
-        !pod.is_terminating() && pod.node.as_ref().is_some_and(|node| !self.broken.contains(node))
+    pub(crate) fn is_starting(&self, pod: &Pod) -> bool {
+        self.starts.contains_key(&pod.uid)
+    }
+
+    /// Whether its budget counts it as available.
+    pub(crate) fn is_healthy(&self, pod: &Pod) -> bool {
+        let is_on_working_node = pod.node.as_ref().is_some_and(|node| !self.broken.contains(node));
+        is_on_working_node && !pod.is_terminating() && !self.is_starting(pod)
     }
 
     /// By its name, or by its instance's id.
@@ -230,16 +241,20 @@ impl ClusterModel {
                 let pod = &mut self.state.pods[position];
                 (pod.node, pod.unschedulable) = (Some(node), None);
                 self.sightings.push(None);
-                self.start_job(position, now);
+                self.start_pod(position, now);
             }
             self.has_changed = true;
         }
     }
 
-    fn start_job(&mut self, position: usize, now: Timestamp) {
+    fn start_pod(&mut self, position: usize, now: Timestamp) {
         let pod = &self.state.pods[position];
-        let runs_for = self.workload_of(&pod.spec).map(|it| self.workloads[it].0.runs_for).filter(|it| !it.is_zero());
-        self.finishes.extend(runs_for.map(|time| (pod.uid.clone(), spotfall_model::after(now, time))));
+        let Some((workload, _)) = self.workload_of(&pod.spec).map(|index| &self.workloads[index]) else { return };
+        let start = after(now, workload.start_time);
+        self.starts.insert(pod.uid.clone(), start);
+        if !workload.runs_for.is_zero() {
+            self.finishes.insert(pod.uid.clone(), after(start, workload.runs_for));
+        }
     }
 
     /// A pod that has finished takes no room, and Spotfall does not read it.

@@ -77,6 +77,9 @@ pub struct Workload {
     pub max_unavailable: Option<u32>,
     /// Gives its pods an EBS volume in this zone.
     pub volume_zone: Option<String>,
+    /// How long a pod takes to start once it is bound. Until then its budget counts it as unavailable.
+    #[serde(deserialize_with = "duration")]
+    pub start_time: SignedDuration,
     /// How long a pod takes to stop, within its grace period.
     #[serde(deserialize_with = "duration")]
     pub stop_time: SignedDuration,

@@ -33,7 +33,7 @@ pub(crate) use foresight::check_next_pass;
 pub(crate) use halt::halt;
 pub(crate) use node_budgets::NodeBudgets;
 pub(crate) use remaining::RemainingGroup;
-pub(crate) use rest::{RecentMoves, needs_shelter, recent_moves};
+pub(crate) use rest::{RecentMoves, is_replacement, needs_shelter, recent_moves};
 pub(crate) use selection::select;
 use spotfall_model::StoredState;
 pub(crate) use turns::ordered_drains;

@@ -27,6 +27,11 @@ fn moves_in_a_row(pod: &Pod, view: &ClusterView) -> u32 {
     own.map(|it| it.count).max().unwrap_or(0)
 }
 
+/// Whether the pod was created in place of one that we evicted.
+pub(crate) fn is_replacement(pod: &Pod, view: &ClusterView) -> bool {
+    moves_in_a_row(pod, view) > 0
+}
+
 fn is_resting(pod: &Pod, view: &ClusterView) -> bool {
     moves_in_a_row(pod, view) >= MOVES_BEFORE_REST
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use spotfall_model::{Action, Controller, Explained, Member, Removal, SignedDuration, Step, after};
+use spotfall_model::{Action, Controller, Explained, Member, Removal, SignedDuration, Step};
 
+use super::deadlines::{entering, renewed};
 use super::facts::Leaving;
 use super::moves::{Move, Moves, Room};
 use super::steps::{self, Facts, Next, Pods, Time};
@@ -165,39 +166,6 @@ impl<'a> Removals<'a> {
             None => unregistered::drain(group, view),
         }
     }
-}
-
-/// A forced removal keeps its deadline. A voluntary one gets a new one for each step.
-fn entering(step: Step, removal: Removal, view: &ClusterView) -> Removal {
-    let deadline = match step {
-        _ if removal.cause.is_forced() => removal.deadline.max(view.now),
-        Step::Preparing => after(view.now, view.settings.boot_timeout),
-        Step::Draining => after(view.now, view.settings.drain_timeout),
-        Step::Ending => after(view.now, view.settings.detach_timeout),
-    };
-    Removal { step, since: view.now, deadline, ..removal }
-}
-
-/// A voluntary drain gets more time for as long as pods are leaving it, or the nodes before it. To give it up half way
-/// would have moved them for nothing, and the next scale-down would move them back.
-fn renewed(Leaving { view, node, removal, .. }: Leaving) -> Removal {
-    let timeout = view.settings.drain_timeout;
-    let is_stopping =
-        |node: &NodeView| node.workload_pods().any(|pod| pod.deleted_by.is_some_and(|end| view.now < end));
-    let is_moving_on =
-        |(node, it): &(&NodeView, Removal)| is_stopping(node) || (it.step == Step::Ending && !view.is_slow_to_end(*it));
-    // Pods with spread or affinity go one at a time, whichever nodes they are on.
-    let awaits_turn = || {
-        node.running_pods().any(|pod| pod.spec.has_topology_rules())
-            && Budgets::new(view).check(node).is_ok()
-            && view.leaving().iter().any(is_moving_on)
-    };
-    let is_due = removal.step == Step::Draining
-        && !removal.cause.is_forced()
-        && node.has_running_pods()
-        && view.has_passed(removal.deadline, -timeout / 2)
-        && (is_stopping(node) || awaits_turn());
-    if is_due { Removal { deadline: after(view.now, timeout), ..removal } } else { removal }
 }
 
 fn daemon_evictions(node: &NodeView, removal: Removal) -> impl Iterator<Item = Action> {

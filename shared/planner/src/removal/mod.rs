@@ -4,6 +4,7 @@
 //! their placements say when each may be evicted. `steps` has the table of what happens next.
 
 mod advance;
+mod deadlines;
 mod evictions;
 mod facts;
 mod moves;

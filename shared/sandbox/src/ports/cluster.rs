@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use futures::{Stream, stream};
 use spotfall_engine::{Backup, Cluster, Eviction, Fault, Report, Sighting};
 use spotfall_model::{
-    ClusterState, DisruptionBudget, NodeAnnotations, PodRef, RequestCondition, RequestRef, RequestState,
+    ClusterState, DisruptionBudget, NodeAnnotations, Pod, PodRef, RequestCondition, RequestRef, RequestState,
     SignedDuration, Status, Step, Timestamp,
 };
 
@@ -40,8 +40,7 @@ impl Cluster for Ports<'_> {
                 // The pods of a tainted node are as they were some time before.
                 let tainted: BTreeMap<_, _> =
                     state.nodes.iter().filter_map(|node| Some((node.name.clone(), node.marks.removal?))).collect();
-                let is_unseen =
-                    |since: Timestamp, pod: &spotfall_model::Pod| pod.created + SignedDuration::from_secs(90) > since;
+                let is_unseen = |since: Timestamp, pod: &Pod| pod.created + SignedDuration::from_secs(90) > since;
                 state.pods.retain(|pod| {
                     !pod.node
                         .as_ref()
@@ -131,7 +130,8 @@ impl Cluster for Ports<'_> {
 
     async fn delete_node(&self, node: &str) -> Result<(), Fault> {
         self.call(Kubernetes, |world| {
-            world.referee.judge_node_deletion(node, &world.cluster.read(), &world.cloud);
+            let is_starting = |pod: &Pod| world.cluster.is_starting(pod);
+            world.referee.judge_node_deletion(node, is_starting, &world.cluster.read(), &world.cloud);
             world.cluster.delete_node(node, world.cloud.now);
             world.say(Voice::Spotfall, format!("deletes the Node {node}, so that no pod lands on it"));
             Ok(())
@@ -186,7 +186,8 @@ impl Ports<'_> {
             let Some(pod) = world.cluster.pod(&pod.uid).filter(|it| !it.is_terminating()).cloned() else {
                 return Ok(Eviction::Done);
             };
-            let is_healthy = pod.node.as_ref().is_some_and(|node| !world.cluster.broken.contains(node));
+            // The Eviction API asks no budget for a pod that has not started.
+            let is_healthy = world.cluster.is_healthy(&pod);
             if !ignores_budget && is_healthy && world.cluster.disruptions_allowed(&pod.spec) == Some(0) {
                 return Ok(Eviction::BlockedByBudget);
             }

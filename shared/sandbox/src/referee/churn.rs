@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use spotfall_model::{Node, Pod, SignedDuration, Timestamp};
+use spotfall_model::{Node, Pod, SignedDuration, Step, Timestamp};
 
 use super::{HINDSIGHT, Sight};
 use crate::cloud::{End, Instance};
@@ -25,7 +25,14 @@ pub(super) struct Churn {
     seen: BTreeSet<String>,
     /// By node: since when it has been marked as leaving.
     leaving: BTreeMap<String, Timestamp>,
+    /// By node in a drain that has evicted a pod.
+    drains: BTreeMap<String, Drain>,
     undone: BTreeMap<String, u32>,
+}
+
+struct Drain {
+    last_eviction: Timestamp,
+    deadline: Timestamp,
 }
 
 struct Eviction {
@@ -35,16 +42,23 @@ struct Eviction {
 
 impl Churn {
     pub(super) fn judge_marks(&mut self, node: &Node, sight: Sight) -> Option<String> {
-        if node.marks.removal.is_some() {
-            self.leaving.entry(node.name.clone()).or_insert(sight.cloud.now);
+        let now = sight.cloud.now;
+        if let Some(removal) = node.marks.removal {
+            self.leaving.entry(node.name.clone()).or_insert(now);
+            self.drains.get_mut(&node.name).into_iter().for_each(|drain| drain.deadline = removal.deadline);
             return None;
         }
         let since = self.leaving.remove(&node.name)?;
+        let drain = self.drains.remove(&node.name);
         // AZRebalance's victim has the first call on the room that the move counted on.
         let is_victim =
             |it: &Instance| it.ended_by == Some(End::AzRebalance) && sight.cloud.termination_began(it) >= Some(since);
         if !sight.weather.is_calm_since(since - HINDSIGHT) || sight.cloud.instances.iter().any(is_victim) {
             return None;
+        }
+        let timeout = sight.cluster.settings.drain_timeout;
+        if drain.is_some_and(|it| it.deadline <= now && now + CREATION_LAG < it.last_eviction + timeout) {
+            return Some(format!("the drain of {} ran out of time while it was still moving pods", node.name));
         }
         let undone = self.undone.entry(node.name.clone()).and_modify(|count| *count += 1).or_insert(1);
         (*undone > MOST_UNDONE).then(|| format!("the removal of {} has been undone {undone} times", node.name))
@@ -63,6 +77,10 @@ impl Churn {
 
     pub(super) fn judge_eviction(&mut self, pod: &Pod, sight: Sight) -> Option<String> {
         let node = pod.node.as_ref().filter(|_| !pod.spec.controller.is_per_node())?;
+        let removal = sight.cluster.nodes.iter().find(|it| it.name == *node).and_then(|it| it.marks.removal);
+        if let Some(removal) = removal.filter(|it| it.step == Step::Draining) {
+            self.drains.insert(node.clone(), Drain { last_eviction: sight.cloud.now, deadline: removal.deadline });
+        }
         let mut past = self.pasts.remove(&pod.uid).unwrap_or_default();
         let has_come_back = past
             .last()

@@ -6,6 +6,7 @@ mod choices;
 mod churn;
 mod loose_ends;
 mod orders;
+mod orphans;
 mod progress;
 mod room;
 mod safety;
@@ -19,6 +20,7 @@ use spotfall_model::{ClusterState, Market, Node, Plan, Pod, ProvisioningRequest,
 use self::choices::Choices;
 use self::churn::Churn;
 use self::orders::Orders;
+use self::orphans::Orphans;
 use self::progress::Progress;
 use crate::cloud::{CloudModel, Failure, Instance, Outage};
 use crate::lookup::pods_by_node;
@@ -35,6 +37,7 @@ pub struct Referee {
     churn: Churn,
     choices: Choices,
     progress: Progress,
+    orphans: Orphans,
     /// Spotfall has finished a pass that showed it a member as a node of this cluster.
     pub(crate) knows_its_cluster: bool,
 }
@@ -85,6 +88,7 @@ impl Referee {
         let mut objections: Vec<_> = cluster.nodes.iter().filter_map(|it| self.churn.judge_marks(it, sight)).collect();
         objections.extend(cluster.nodes.iter().filter_map(|it| self.choices.judge_marks(it, sight)));
         objections.extend(self.progress.observe(sight));
+        objections.extend(self.orphans.observe(sight));
         self.object_to_all(cloud.now, objections);
     }
 
@@ -142,19 +146,17 @@ impl Referee {
         self.object_to_all(cloud.now, objections);
     }
 
-    /// Before the call. Kubernetes soon deletes the pods that are left, whatever their budgets say.
-    pub(crate) fn judge_node_deletion(&mut self, name: &str, cluster: &ClusterState, cloud: &CloudModel) {
+    /// Before the call.
+    pub(crate) fn judge_node_deletion(
+        &mut self,
+        name: &str,
+        is_starting: impl Fn(&Pod) -> bool,
+        cluster: &ClusterState,
+        cloud: &CloudModel,
+    ) {
         let sight = Sight { cluster, cloud, weather: &self.weather, by_node: &OnceCell::new() };
         let Some(node) = cluster.nodes.iter().find(|node| node.name == name) else { return };
-        let left: Vec<_> = sight.workload_pods(node).filter(|pod| !pod.is_terminating()).collect();
-        let passes_budget = |pod: &Pod| {
-            let mut budgets = cluster.budgets.iter().filter(|budget| budget.covers(&pod.spec));
-            budgets.any(|budget| {
-                left.iter().filter(|it| budget.covers(&it.spec)).count() > budget.disruptions_allowed as usize
-            })
-        };
-        let objections: Vec<_> =
-            left.iter().filter_map(|pod| safety::judge_eviction(pod, passes_budget(pod), sight)).collect();
+        let objections = self.orphans.judge_node_deletion(node, is_starting, sight);
         self.object_to_all(cloud.now, objections);
     }
 

@@ -133,6 +133,7 @@ impl Generator {
             "stateful": self.chance(25),
             "volume-zone": self.chance(15).then(|| self.pick(&["a", "b"])),
             "max-unavailable": self.pick(&[None, None, Some(0), Some(1), Some(1), Some(1)]),
+            "start-time": self.pick(&["0s", "0s", "10s", "45s"]),
             "stop-time": self.pick(&["0s", "5s", "25s"]),
             "annotations": self.pick(&annotations),
             "spec": self.constraints(&name),

@@ -307,3 +307,25 @@ workloads:
         assert_eq!(ordered.count(), replicas, "{zones}");
     }
 }
+
+#[test]
+fn a_drain_goes_on_for_as_long_as_slow_replicas_keep_starting() {
+    for (start_time, stateful) in [("3m", false), ("3m", true), ("8m", false)] {
+        let history = play(&format!(
+            "duration: 80m
+groups: [{{name: nodes, size: 2}}]
+workloads: [{{name: web, replicas: 12, cpu: 100m, memory: 200Mi, max-unavailable: 1, start-time: {start_time}, stateful: {stateful}}}]"
+        ));
+        assert_eq!((history.targets(), count_of(&history, "after all"), history.evicted_pods), (vec![1], 0, 6));
+    }
+}
+
+#[test]
+fn a_drain_is_given_up_if_a_replacement_takes_longer_than_its_timeout_to_start() {
+    let history = play(
+        "duration: 40m
+groups: [{name: nodes, size: 2}]
+workloads: [{name: web, replicas: 12, cpu: 100m, memory: 200Mi, max-unavailable: 1, start-time: 12m}]",
+    );
+    assert_eq!((history.targets(), count_of(&history, "after all"), history.evicted_pods), (vec![2], 1, 1));
+}
