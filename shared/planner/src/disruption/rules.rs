@@ -38,6 +38,8 @@ pub(crate) struct Rules {
     pub waits_for_budget: bool,
     /// It is not undone because an evicted pod's replacement is Pending, if a new node for that pod is on its way.
     pub waits_for_new_nodes: bool,
+    /// A pod of it that has no place may count on that of a waiting replica, wherever that is.
+    pub takes_any_room: bool,
     /// The instance is powered off at the deadline, so pods must be evicted in time to stop before it.
     pub is_deadline_fatal: bool,
     /// We must be the one to end the instance, so near the deadline we stop waiting for daemons and volumes.
@@ -131,6 +133,7 @@ impl Rules {
         gives_up_dead_pods: false,
         waits_for_budget: true,
         waits_for_new_nodes: false,
+        takes_any_room: true,
         is_deadline_fatal: true,
         ends_before_deadline: false,
     };

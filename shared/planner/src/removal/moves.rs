@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use spotfall_model::{Pod, Step, labels};
 
 use crate::demand::Source;
+use crate::disruption::rules;
 use crate::provision::{Assignment, Placement, drains_in_turn};
 use crate::view::{ClusterView, NodeView};
 
@@ -79,8 +80,7 @@ impl<'a> Moves<'a> {
             pending.iter_mut().zip(rooms).for_each(|(it, room)| it.room = room);
         }
         for (node, removal) in leaving {
-            // A renewal waits for a new node of its group, and a waiting replica's room may be anywhere.
-            if !drains_in_turn(node, view) && !removal.cause.is_renewal() {
+            if !drains_in_turn(node, view) && rules(removal.cause).takes_any_room {
                 moves.hand_over_to_waiting_replicas(node);
             }
             let evicted = view.stored.evicted.get(node.name()).into_iter().flatten();

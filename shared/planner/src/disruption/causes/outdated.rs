@@ -14,6 +14,7 @@ pub(super) const EXPIRED_RULES: Rules = Rules {
     source: |owner| owner.map_or(Source::Consolidate, |it| Source::Renew { group: it.group.id }),
     on_refusal: |_| OnRefusal::Continue,
     has_recovered,
+    takes_any_room: false,
     ..Rules::DEFAULT
 };
 
