@@ -101,14 +101,13 @@ impl Provision<'_> {
         self.assignments.iter().map(|it| it.replicas.len()).sum::<usize>() <= strategy::MOST_PODS
     }
 
-    /// It does without some kind of node, and has no more of them in all.
+    /// It has fewer nodes, or as many of fewer kinds.
     fn buys_less_for_pods_than(&self, other: &Self) -> bool {
         let kinds = |it: &Self| {
             let groups: BTreeSet<_> = it.packer.orders().map(|(option, _)| option.group.id).collect();
             (groups.len(), it.packer.orders().count())
         };
-        kinds(self) < kinds(other)
-            && self.packer.node_count() <= other.packer.node_count()
+        (self.packer.node_count(), kinds(self)) < (other.packer.node_count(), kinds(other))
             && unplaced(&self.assignments) <= unplaced(&other.assignments)
     }
 }

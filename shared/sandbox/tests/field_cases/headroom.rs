@@ -361,3 +361,13 @@ workloads:
     );
     assert_eq!((count_of(&history, "Provisioned=True"), count_of(&history, "launches")), (1, 1));
 }
+
+#[test]
+fn small_nodes_are_not_bought_for_pods_that_will_take_the_large_ones_of_the_headroom() {
+    let history = play(
+        "{duration: 10s, settings: {headroom: '[{name: small, cpu: 1, pods: 3}, {name: large, cpu: 3, pods: 2}]'},
+          groups: [{name: large, types: [m5.xlarge, m5.2xlarge]}, {name: small, types: [m5.large], launch-configuration: true}],
+          workloads: [{name: web, replicas: 4}]}",
+    );
+    assert_eq!(history.targets(), [4, 1]);
+}
