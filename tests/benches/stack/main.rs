@@ -12,10 +12,11 @@ use spotfall_tests::{Rig, Setup, eventually};
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("reaction", || run_alone(reaction())),
         ("scenarios", scenarios::all),
-        ("packing", packing::all),
+        ("packing", || packing::all(false)),
+        ("one-boot", || packing::all(true)),
         ("large", || run_alone(large::cluster(true))),
         ("ownerless", || run_alone(large::cluster(false))),
         ("burst", large::bursts),

@@ -29,13 +29,13 @@ fn seeded(seed: u64) -> Vec<Workload> {
     (0..5).map(workload).collect()
 }
 
-pub(crate) fn all() {
+pub(crate) fn all(consolidation: bool) {
     let mixes = [("packing".to_owned(), PACKING.to_vec())]
         .into_iter()
         .chain((1..=4).map(|seed| (format!("mix {seed}"), seeded(seed))));
     for (name, workloads) in mixes {
         let (bills, (once, machines)): (Vec<_>, (Vec<_>, Vec<_>)) =
-            (0..RUNS).map(|_| run_alone(bill(&workloads))).unzip();
+            (0..RUNS).map(|_| run_alone(bill(&workloads, consolidation))).unzip();
         println!("{name}: bought once in {} runs of {RUNS}", once.iter().filter(|it| **it).count());
         let optimum = optimum(&workloads, &machines[0]);
         println!(
@@ -47,9 +47,9 @@ pub(crate) fn all() {
 }
 
 /// With it comes whether every instance was launched before any had joined, so that no pod waited two boots.
-async fn bill(workloads: &[Workload]) -> (f64, (bool, Vec<Machine>)) {
+async fn bill(workloads: &[Workload], consolidation: bool) -> (f64, (bool, Vec<Machine>)) {
     let groups: Value = TYPES.iter().map(|name| json!({ "name": name, "types": [name] })).collect();
-    let rig = Rig::start(setup(groups)).await;
+    let rig = Rig::start(setup(groups).settings(json!({ "consolidation": consolidation.to_string() }))).await;
     for (index, (pods, cpu, mib)) in workloads.iter().enumerate() {
         rig.admin
             .create(&deployment(&format!("app-{index}"), *pods, asking(&format!("{cpu}m"), &format!("{mib}Mi"))))

@@ -160,11 +160,11 @@ impl Candidate<'_, '_> {
     }
 
     pub(super) fn may_consolidate(self) -> bool {
-        self.may_scale_down() && self.group.removal.consolidation.unwrap_or(self.view.settings.consolidation)
+        self.group.may_consolidate(self.view.settings)
     }
 
     pub(super) fn may_scale_down(self) -> bool {
-        self.view.settings.scale_down && self.group.removal.scale_down.unwrap_or(true)
+        self.group.may_scale_down(self.view.settings)
     }
 }
 

@@ -7,8 +7,10 @@
 use spotfall_model::{Price, Resources};
 
 const REHEARSALS: usize = 12;
-/// That some pods wait for a second boot is reckoned as this much on the bill.
-const SECOND_BOOT_PERCENT: u64 = 15;
+/// That some pods wait for a second boot is reckoned as this much on the bill: enough to choose among mixes of about one price.
+const SECOND_BOOT_PERCENT: u64 = 3;
+/// The same where consolidation will take back the room that turns out not to be needed.
+const SECOND_BOOT_PERCENT_IF_CONSOLIDATED: u64 = 15;
 /// Pods scored against nodes. It bounds the search at about half a second.
 const EFFORT: usize = 20_000_000;
 
@@ -40,6 +42,7 @@ pub(super) type Mix = Vec<usize>;
 pub(super) struct Search<'m> {
     pub sizes: &'m [(Size, Price)],
     pub shapes: &'m [Shape],
+    pub is_consolidated: bool,
 }
 
 #[derive(Clone)]
@@ -125,6 +128,7 @@ impl Search<'_> {
     fn mean_bill(&self, mix: &Mix, orders: &[Vec<usize>]) -> u64 {
         let (mut total, empty) = (0, self.nodes(mix));
         let price: u64 = mix.iter().zip(self.sizes).map(|(count, (_, price))| *count as u64 * price.0).sum();
+        let wait_percent = if self.is_consolidated { SECOND_BOOT_PERCENT_IF_CONSOLIDATED } else { SECOND_BOOT_PERCENT };
         for (rehearsal, order) in orders.iter().enumerate() {
             let (mut nodes, mut waiting) = (empty.clone(), order.clone());
             nodes.rotate_left(rehearsal * empty.len() / orders.len());
@@ -132,7 +136,7 @@ impl Search<'_> {
                 waiting.retain(|shape| !self.schedule(*shape, ready, true));
             }
             if !waiting.is_empty() {
-                total += self.second_purchase(waiting) + price * SECOND_BOOT_PERCENT / 100;
+                total += self.second_purchase(waiting) + price * wait_percent / 100;
             }
         }
         total / orders.len() as u64 + price

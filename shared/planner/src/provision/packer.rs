@@ -314,6 +314,10 @@ impl<'a> Packer<'a> {
         self.simulation.is_followed(pod)
     }
 
+    pub(super) fn is_consolidated(&self, option: OptionId) -> bool {
+        self.option(option).group.may_consolidate(self.state.view.settings)
+    }
+
     pub(crate) fn must_stop(&self) -> bool {
         self.state.timer.must_stop()
     }

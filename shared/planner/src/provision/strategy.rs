@@ -38,6 +38,10 @@ pub(super) fn is_follower(demand: &Demand) -> bool {
     !demand.template.affinity.is_empty()
 }
 
+fn is_among(demand: &Demand, demands: &[&Demand]) -> bool {
+    demands.iter().any(|it| std::ptr::addr_eq(*it, demand))
+}
+
 fn pod_count(demands: &[Demand]) -> usize {
     demands.iter().map(|demand| demand.count).sum()
 }
@@ -81,10 +85,9 @@ fn pack_in_order<'d, 'a>(mut start: Packer<'a>, demands: &'d [Demand<'a>]) -> Pa
     let is_no_worse = |packing: &Packing| unplaced(&packing.1) <= unplaced(&tight.1);
     let is_enough = |packing: &Packing| !packing.0.buys() && is_no_worse(packing);
     // Those that choose first may have taken the node that the last pass bought for a pod which has to move.
-    let is_bought_for = |demand: &Demand| {
-        let own = tight.1.iter().filter(|it| std::ptr::addr_eq(it.demand, demand));
-        own.filter_map(|it| tight.0.option_of(&it.placement)).any(|option| !option.is_ordered)
-    };
+    let bought = tight.1.iter().filter(|it| tight.0.option_of(&it.placement).is_some_and(|option| !option.is_ordered));
+    let bought_for: Vec<_> = bought.map(|it| it.demand).collect();
+    let is_bought_for = |demand: &Demand| is_among(demand, &bought_for);
     for goes_first in [&is_choosy as &dyn Fn(&Demand) -> bool, &is_bought_for] {
         if !seeds.is_empty() && demands.iter().any(|it| it.source != Source::Pending && goes_first(it)) {
             let mut packer = start.clone();
@@ -138,7 +141,7 @@ fn with_hopes_last<'d, 'a>(
     if hoping.is_empty() || !strands_move(assignments) {
         return None;
     }
-    let other = packer.pack_before_others(demands, |demand| hoping.iter().all(|it| !std::ptr::addr_eq(*it, demand)));
+    let other = packer.pack_before_others(demands, |demand| !is_among(demand, &hoping));
     (!packer.buys() && !strands_move(&other)).then_some((packer, other))
 }
 
@@ -163,9 +166,7 @@ fn with_sure_nodes_first<'d, 'a>(
     starved.retain(|demand| {
         packer.viable_for(demand).iter().any(|id| !start.option(*id).is_speculative || misses(demand) < most_misses)
     });
-    let goes_first = |demand: &Demand| {
-        demand.template.priority > priority || starved.iter().any(|it| std::ptr::addr_eq(*it, demand))
-    };
+    let goes_first = |demand: &Demand| demand.template.priority > priority || is_among(demand, &starved);
     let assignments = packer.pack_before_others(demands, goes_first);
     let unsure = |(packer, all): &Packing| {
         unplaced(all) + all.iter().filter(|it| is_try(packer, it)).map(|it| it.replicas.len()).sum::<usize>()
@@ -246,8 +247,9 @@ fn with_cheapest_mix<'a>(mut start: Packer<'a>, (tight, assignments): &Packing<'
         count: *count,
     };
     let shapes: Vec<_> = bought_for.iter().map(shape).collect();
-    let mix = Some(mix::Search { sizes: &sizes, shapes: &shapes }.cheapest(&first_mix, || start.must_stop()))
-        .filter(|mix| *mix != first_mix)?;
+    let is_consolidated = options.values().flatten().all(|id| start.is_consolidated(*id));
+    let search = mix::Search { sizes: &sizes, shapes: &shapes, is_consolidated };
+    let mix = Some(search.cheapest(&first_mix, || start.must_stop())).filter(|mix| *mix != first_mix)?;
     for (size, count) in mix.into_iter().enumerate() {
         let (demand, _) =
             bought_for[sizes[size].0.admits.iter().position(|admits| *admits).or((count == 0).then_some(0))?];

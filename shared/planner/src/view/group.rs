@@ -166,6 +166,14 @@ impl GroupView {
         self.prepaid.iter().any(|prepaid| prepaid.members.contains(&member.id))
     }
 
+    pub(crate) fn may_scale_down(&self, settings: &Settings) -> bool {
+        settings.scale_down && self.removal.scale_down.unwrap_or(true)
+    }
+
+    pub(crate) fn may_consolidate(&self, settings: &Settings) -> bool {
+        self.may_scale_down(settings) && self.removal.consolidation.unwrap_or(settings.consolidation)
+    }
+
     /// Whether the member differs from what the group launches, and the user wants such members replaced.
     pub(crate) fn is_drifted(&self, member: &Member, settings: &Settings) -> bool {
         self.removal.replace_drifted.unwrap_or(settings.replace_drifted) && self.drifted.contains(&member.id)

@@ -281,11 +281,14 @@ fn pods_that_can_go_anywhere_leave_large_followers_the_nodes_that_were_bought_fo
 
 #[test]
 fn a_node_is_bought_for_each_small_pod_that_would_keep_a_large_one_off_it() {
-    let history = play(
-        "{duration: 2m, groups: [{name: nodes}],
-          workloads: [{name: a, cpu: 3, replicas: 2}, {name: small, replicas: 2}, {name: b, cpu: 3, replicas: 6}]}",
-    );
-    assert_eq!((history.targets(), count_of(&history, "launches"), pending(&history)), (vec![10], 1, 0));
+    // The tenth node may not be needed, so it is bought ahead only where consolidation would take it back.
+    for (consolidation, purchases) in [(true, 1), (false, 2)] {
+        let history = play(&format!(
+            "{{duration: 2m, settings: {{consolidation: {consolidation}}}, groups: [{{name: nodes}}],
+              workloads: [{{name: a, cpu: 3, replicas: 2}}, {{name: small, replicas: 2}}, {{name: b, cpu: 3, replicas: 6}}]}}"
+        ));
+        assert_eq!((history.targets(), count_of(&history, "launches"), pending(&history)), (vec![10], purchases, 0));
+    }
 }
 
 #[test]

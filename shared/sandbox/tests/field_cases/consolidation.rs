@@ -247,3 +247,19 @@ fn a_move_that_saves_only_the_other_nodes_free_room_waits_until_no_pods_come() {
     );
     assert_eq!((history.targets(), history.evicted_pods, second_of(&history, "launches") / 600), (vec![1, 1], 2, 3));
 }
+
+#[test]
+fn room_to_spare_a_burst_a_second_boot_is_bought_only_where_consolidation_takes_it_back() {
+    let bills = |consolidation: bool| {
+        let history = play(&format!(
+            "{{settings: {{consolidation: {consolidation}}}, duration: 1h,
+              groups: [{{name: c, types: [c5.2xlarge]}}, {{name: s, types: [m5.xlarge]}}, {{name: l, types: [m5.4xlarge]}}, {{name: r, types: [r5.2xlarge]}}],
+              workloads: [{{name: a, replicas: 24, cpu: 1500m}}, {{name: b, replicas: 16, cpu: 500m, memory: 9Gi}}, {{name: c, replicas: 40, cpu: 250m}},
+                          {{name: d, replicas: 6, cpu: 3, memory: 4Gi}}, {{name: e, replicas: 8, cpu: 2, memory: 14Gi}}]}}"
+        ));
+        let mut bills = history.samples.iter().filter(|it| it.at.as_secs() >= 10).map(|it| it.dollars_an_hour);
+        (bills.next().unwrap(), bills.next_back().unwrap())
+    };
+    let ((lean, kept), (roomy, consolidated)) = (bills(false), bills(true));
+    assert!(lean < roomy && consolidated < roomy && consolidated <= kept, "{lean} {kept} {roomy} {consolidated}");
+}

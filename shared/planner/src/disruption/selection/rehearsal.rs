@@ -135,7 +135,7 @@ impl<'a> Selector<'_, 'a> {
         let is_empty = node.workload_pods().next().is_none() && !is_wanted;
         node.owner.filter(|_| is_empty && node.node.pinned_by.is_none()).is_some_and(|Membership { group, member }| {
             member.price.0 * 6 >= saved * 5
-                && group.removal.scale_down.unwrap_or(view.settings.scale_down)
+                && group.may_scale_down(view.settings)
                 && group.fault.is_none()
                 && self.groups[group.id].check_spare(member, GroupSize::Shrinks).is_ok()
                 && (group.has_terminate_hook || self.groups[group.id].check_balance(member).is_ok())
