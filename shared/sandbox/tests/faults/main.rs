@@ -47,6 +47,10 @@ fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
+fn mentions(seed: u64, word: &str) -> bool {
+    Draw::of(seed).scenario.to_string().contains(word)
+}
+
 /// An objection without its time, names and numbers.
 fn kind(objection: &str) -> Vec<&str> {
     objection.split(' ').filter(|word| !word.contains(|letter: char| letter.is_ascii_digit())).collect()
@@ -107,7 +111,7 @@ fn fault_histories_break_no_promise() {
         (variable("SPOTFALL_FIRST_SEED").unwrap_or(0), variable("SPOTFALL_HISTORIES").unwrap_or(QUICK_HISTORIES));
     let (next, failures) = (AtomicU64::new(first), Mutex::new(Vec::new()));
     let (word, until) = (std::env::var("SPOTFALL_WITH").ok(), std::env::var("SPOTFALL_UNTIL").ok());
-    let is_wanted = |seed: &u64| word.as_ref().is_none_or(|word| Draw::of(*seed).scenario.to_string().contains(word));
+    let is_wanted = |seed: &u64| word.as_ref().is_none_or(|word| mentions(*seed, word));
     assert!((first..first + count).any(|seed| is_wanted(&seed)), "no scenario has the word in SPOTFALL_WITH");
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
@@ -143,19 +147,20 @@ fn a_seed_replays_its_history_exactly() {
 
 #[test]
 fn fault_histories_show_each_broken_safeguard() {
-    for (safeguard, sign) in [
-        (Safeguard::Lease, "would do"),
-        (Safeguard::ProtectionBeforeLowering, "is not protected"),
-        (Safeguard::OrdersCountAsSupply, "would do"),
-        (Safeguard::FreshReadBeforeDrain, "ByCall(Spotfall)"),
-        (Safeguard::NoTermination, "Shed(Spotfall)"),
-        (Safeguard::Settings, "nobody asked"),
-        (Safeguard::Settings, "had not been quiet"),
-        (Safeguard::Settings, "would not repay"),
-        (Safeguard::Settings, "against its Job"),
-        (Safeguard::Settings, "a disruption budget forbade it"),
-        (Safeguard::Settings, "it was paid for"),
-        (Safeguard::Settings, "had room that is paid for"),
+    // The last is a word of the scenarios that are worth playing.
+    for (safeguard, sign, word) in [
+        (Safeguard::Lease, "would do", ""),
+        (Safeguard::ProtectionBeforeLowering, "is not protected", ""),
+        (Safeguard::OrdersCountAsSupply, "would do", ""),
+        (Safeguard::FreshReadBeforeDrain, "ByCall(Spotfall)", ""),
+        (Safeguard::NoTermination, "Shed(Spotfall)", "fleet"),
+        (Safeguard::Settings, "nobody asked", ""),
+        (Safeguard::Settings, "had not been quiet", "consolidate-after"),
+        (Safeguard::Settings, "would not repay", "consolidation"),
+        (Safeguard::Settings, "against its Job", "runs-for"),
+        (Safeguard::Settings, "a disruption budget forbade it", "disruption-budgets"),
+        (Safeguard::Settings, "it was paid for", "prepaid"),
+        (Safeguard::Settings, "had room that is paid for", "prepaid"),
     ] {
         let is_found = |seed: u64| {
             let mut scenario = Draw::of(seed).scenario();
@@ -164,7 +169,7 @@ fn fault_histories_show_each_broken_safeguard() {
             objections(&scenario).unwrap().iter().any(|objection| objection.contains(sign))
                 && objections(&Draw::of(seed).scenario()).unwrap().is_empty()
         };
-        let seed = (0..5_000).find(|seed| is_found(*seed));
+        let seed = (0..5_000).filter(|seed| mentions(*seed, word)).find(|seed| is_found(*seed));
         println!("{safeguard:?} is found by seed {seed:?}: {sign}");
         assert!(seed.is_some(), "{safeguard:?} was broken, and no history showed it with {sign:?}");
     }
