@@ -80,7 +80,12 @@ impl Resources {
 
     /// How many times over this fits in `room`.
     pub fn times_in(&self, room: &Self) -> i64 {
-        self.iter().map(|(name, amount)| room.get(name).max(0) / amount).min().unwrap_or(i64::MAX)
+        let times = |amount: i64, free: i64| if amount > 0 { free.max(0) / amount } else { i64::MAX };
+        let common = times(self.milli_cpu, room.milli_cpu)
+            .min(times(self.memory, room.memory))
+            .min(times(self.pods, room.pods))
+            .min(times(self.ephemeral_storage, room.ephemeral_storage));
+        self.extended.iter().map(|(name, amount)| times(*amount, room.get(name))).fold(common, i64::min)
     }
 
     pub fn times(&self, count: i64) -> Self {

@@ -18,20 +18,20 @@ use crate::view::{ClusterView, Membership, NodeView};
 /// An outcome can name a pod's own claim, so a workload can have as many as it has pods.
 const OUTCOMES_COMPARED: usize = 256;
 
-pub(crate) fn pods(demands: &Demands, provision: &Provision, targets: &Targets) -> (Vec<PodPlan>, Vec<FailOver>) {
-    let mut by_workload: BTreeMap<String, Vec<PodPlan>> = BTreeMap::new();
-    let mut add = |pods: &[&'_ Pod], workload: &str, outcome: &Outcome| {
+pub(crate) fn pods<'a>(
+    demands: &Demands<'a>,
+    provision: &Provision<'a>,
+    targets: &Targets,
+) -> (Vec<PodPlan>, Vec<FailOver>) {
+    let mut by_workload: BTreeMap<String, Vec<(Outcome, Vec<&Pod>)>> = BTreeMap::new();
+    let mut add = |pods: &[&'a Pod], workload: &str, outcome: &Outcome| {
         let plans = by_workload.entry(workload.to_owned()).or_default();
         let mut recent = plans.iter().enumerate().rev().take(OUTCOMES_COMPARED);
-        let position = recent.find(|(_, plan)| plan.outcome.0 == *outcome).map(|it| it.0).unwrap_or_else(|| {
-            plans.push(PodPlan {
-                workload: workload.to_owned(),
-                pods: Vec::new(),
-                outcome: Explained(outcome.clone()),
-            });
+        let position = recent.find(|(_, (known, _))| known == outcome).map(|it| it.0).unwrap_or_else(|| {
+            plans.push((outcome.clone(), Vec::new()));
             plans.len() - 1
         });
-        plans[position].pods.extend(pods.iter().map(|pod| (*pod).into()));
+        plans[position].1.extend(pods);
     };
     let mut fail_overs: BTreeMap<_, FailOver> = BTreeMap::new();
     for assignment in &provision.assignments {
@@ -50,7 +50,14 @@ pub(crate) fn pods(demands: &Demands, provision: &Provision, targets: &Targets) 
     for (pod, reason) in &demands.excused {
         add(&[pod], &pod.workload(), &Outcome::Unplaced { reason: Explained(reason.clone()) });
     }
-    (by_workload.into_values().flatten().collect(), fail_overs.into_values().collect())
+    let plans = by_workload.into_iter().flat_map(|(workload, outcomes)| {
+        outcomes.into_iter().map(move |(outcome, pods)| PodPlan {
+            workload: workload.clone(),
+            pods: pods.into_iter().map(Into::into).collect(),
+            outcome: Explained(outcome),
+        })
+    });
+    (plans.collect(), fail_overs.into_values().collect())
 }
 
 /// The outcomes for pods that do not exist yet.
@@ -122,7 +129,7 @@ fn outcome(placement: &Placement, packer: &Packer, targets: &Targets) -> Outcome
     let (id, bin) = match *placement {
         Placement::Usable(_) => return Outcome::Fits,
         Placement::Arriving(_) => return Outcome::Arriving,
-        Placement::Nowhere(ref reason) => return Outcome::Unplaced { reason: Explained(reason.clone()) },
+        Placement::Nowhere(ref reason) => return Outcome::Unplaced { reason: Explained(Unplaced::clone(reason)) },
         Placement::Planned { option, bin } => (option, bin),
     };
     let option = packer.option(id);

@@ -100,8 +100,10 @@ impl<'a> WorkloadPass<'_, 'a> {
                         _ => None,
                     }));
                 }
-                Placement::Nowhere(Unplaced::LeftToAutoscaler { until, .. }) => times.push(*until),
-                Placement::Nowhere(Unplaced::Untried) => {
+                Placement::Nowhere(reason) if let Unplaced::LeftToAutoscaler { until, .. } = &**reason => {
+                    times.push(*until)
+                }
+                Placement::Nowhere(reason) if **reason == Unplaced::Untried => {
                     times.push(self.view.soon());
                     continue;
                 }
@@ -120,7 +122,7 @@ impl<'a> WorkloadPass<'_, 'a> {
     fn note_purchase(&self, stored: &mut StoredWorkload) {
         let Self { view, pending, .. } = self;
         let buys = pending.iter().any(|it| self.bought_through(it).is_some());
-        let is_paused = pending.iter().any(|it| matches!(it.placement, Placement::Nowhere(Unplaced::Fruitless { .. })));
+        let is_paused = pending.iter().any(|it| matches!(it.placement.reason(), Some(Unplaced::Fruitless { .. })));
         let has_cooled = stored.last_miss.is_some_and(|miss| view.has_passed(miss, view.settings.fruitless_pause));
         let purchase = last_purchase(stored, self.name, pending.first().map(|it| &it.demand.template.requests), view);
         if has_cooled || matches!(purchase, Purchase::Used) {

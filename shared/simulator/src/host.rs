@@ -23,7 +23,8 @@ pub(crate) struct Host<'a> {
     pub attachments: BTreeSet<&'a Attachment>,
     /// For each of the profile's sets of devices: the positions of those that are not free.
     pub taken_devices: Vec<BTreeSet<usize>>,
-    pub residents: Vec<Resident<'a>>,
+    /// Those that run, then those that are terminating. Two lists take half the memory of one that says which is which.
+    pub residents: [Vec<&'a Arc<PodSpec>>; 2],
 }
 
 #[derive(Clone, Copy)]

@@ -71,17 +71,20 @@ impl<'a> Simulation<'a> {
         let host = Rc::make_mut(&mut self.hosts[id.0]);
         if !std::mem::replace(&mut host.is_removed, true) {
             self.censuses.iter_mut().for_each(|census| census.note_removal(id.0, host));
-            std::mem::take(&mut host.residents).into_iter().for_each(|resident| self.count(id, resident, -1));
+            for (specs, is_terminating) in std::mem::take(&mut host.residents).into_iter().zip([false, true]) {
+                specs.into_iter().for_each(|spec| self.count(id, Resident { spec, is_terminating }, -1));
+            }
         }
     }
 
     /// Takes a pod off its host, as an eviction does. The host stays a topology domain, and gets no
     /// room back, since it is about to go. Returns whether the pod was there.
     pub fn evict(&mut self, host: HostId, pod: &Pod) -> bool {
-        let is_pod = |it: &Resident| Arc::ptr_eq(it.spec, &pod.spec) && it.is_terminating == pod.is_terminating();
-        let Some(position) = self.hosts[host.0].residents.iter().position(is_pod) else { return false };
-        let resident = Rc::make_mut(&mut self.hosts[host.0]).residents.swap_remove(position);
-        self.count(host, resident, -1);
+        let (is_terminating, list) = (pod.is_terminating(), usize::from(pod.is_terminating()));
+        let position = self.hosts[host.0].residents[list].iter().position(|spec| Arc::ptr_eq(spec, &pod.spec));
+        let Some(position) = position else { return false };
+        let spec = Rc::make_mut(&mut self.hosts[host.0]).residents[list].swap_remove(position);
+        self.count(host, Resident { spec, is_terminating }, -1);
         true
     }
 
@@ -118,7 +121,7 @@ impl<'a> Simulation<'a> {
             ports: profile.daemons.iter().flat_map(|daemon| &daemon.host_ports).collect(),
             attachments: Default::default(),
             taken_devices: Vec::new(),
-            residents: Vec::new(),
+            residents: Default::default(),
             profile: Rc::clone(&profile),
         }));
         profile.daemons.iter().for_each(|spec| self.admit(id, Resident { spec, is_terminating: false }));
@@ -141,11 +144,11 @@ impl<'a> Simulation<'a> {
     }
 
     fn admit(&mut self, id: HostId, resident: Resident<'a>) {
-        Rc::make_mut(&mut self.hosts[id.0]).residents.push(resident);
+        Rc::make_mut(&mut self.hosts[id.0]).residents[usize::from(resident.is_terminating)].push(resident.spec);
         self.count(id, resident, 1);
     }
 
-    fn count(&mut self, id: HostId, Resident { spec, is_terminating }: Resident, pods: i64) {
+    fn count(&mut self, id: HostId, Resident { spec, is_terminating }: Resident, pods: i32) {
         for &set in self.sets.of(spec) {
             if !is_terminating || self.sets.all[set].counts_terminating_pods() {
                 Rc::make_mut(&mut self.presences[set]).count(id, &self.hosts[id.0], pods);

@@ -216,6 +216,12 @@ fn report(title: &str, snapshot: &Snapshot, describe: impl Fn(&Plan) -> String) 
     println!("{title}: {} s; {outcome}", seconds(snapshot));
 }
 
+fn report_peak_memory() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown");
+    println!("peak memory, the snapshot included: {}", peak.trim());
+}
+
 fn main() {
     let ordered = |plan: &Plan| {
         let nodes: u32 = plan
@@ -231,9 +237,12 @@ fn main() {
             .sum();
         format!("{nodes} nodes ordered, {unplaced} pods unplaced")
     };
-    let (tenth, whole) = (cluster(500, 3_000, |_| 30), cluster(5_000, 30_000, |_| 30));
-    report("scale-up, 500 nodes and 3,000 pending", &tenth, ordered);
+    let whole = cluster(5_000, 30_000, |_| 30);
     report("scale-up, 5,000 nodes and 30,000 pending", &whole, ordered);
+    // Before any other snapshot exists.
+    report_peak_memory();
+    let tenth = cluster(500, 3_000, |_| 30);
+    report("scale-up, 500 nodes and 3,000 pending", &tenth, ordered);
     let growth = Spread::of(|| seconds(&whole).median / seconds(&tenth).median);
     println!("ten times the size takes {growth} times as long");
     drop((tenth, whole));
@@ -262,11 +271,6 @@ fn main() {
         let leaving = plan.nodes.iter().filter(|node| matches!(node.fate.0, NodeDecision::Leaves { .. })).count();
         format!("{leaving} nodes leave, to save ${:.2} an hour", plan.hourly_cost.now - plan.hourly_cost.planned)
     });
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    println!(
-        "peak memory, the snapshot included: {}",
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim()
-    );
 
     for (title, size, documents) in shapes::ALL {
         let [tenth, whole] = [size / 10, size].map(|size| seconds(&shapes::read(documents(size))).median);

@@ -27,12 +27,13 @@ pub(crate) enum Placement<'a> {
         option: OptionId,
         bin: usize,
     },
-    Nowhere(Unplaced),
+    /// Boxed, since it is rare and several times the size of the others.
+    Nowhere(Box<Unplaced>),
 }
 
 impl<'d, 'a> Assignment<'d, 'a> {
     pub(super) fn nowhere(demand: &'d Demand<'a>, replicas: Range<usize>, reason: Unplaced) -> Self {
-        Self { demand, replicas, placement: Placement::Nowhere(reason), passed_over: Rc::default() }
+        Self { demand, replicas, placement: Placement::Nowhere(reason.into()), passed_over: Rc::default() }
     }
 
     /// None, if the demand is for pods that do not exist yet.

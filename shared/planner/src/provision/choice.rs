@@ -81,9 +81,13 @@ fn worth_of_load(option: &LaunchOption, waiting: Waiting, cluster: &ClusterState
     let (mut free, mut devices, mut load) =
         (option.profile.room().clone(), option.least_devices(), Resources::default());
     let company = (waiting.later.iter().take(LOOKAHEAD))
-        .filter(|it| it.source.destination() != Destination::UsableNodes && option.profile.admits("", it.template))
+        .filter(|it| it.source.destination() != Destination::UsableNodes)
         .map(|demand| (demand.template, demand.count));
-    for (pod, count) in [(waiting.demand.template, waiting.remaining)].into_iter().chain(company) {
+    for (turn, (pod, count)) in [(waiting.demand.template, waiting.remaining)].into_iter().chain(company).enumerate() {
+        // The node is soon full, and room is the quicker of the two to check.
+        if !pod.requests.fits_in(&free) || (turn > 0 && !option.profile.admits("", pod)) {
+            continue;
+        }
         let most = if wants_own_node(pod) { 1 } else { count as i64 };
         let each = devices_of(pod, cluster);
         let pods = pod.requests.times_in(&free).min(most).min(devices.checked_div(each).map_or(most, |it| it as i64));

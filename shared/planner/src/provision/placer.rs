@@ -139,7 +139,7 @@ impl<'p, 'd, 'a> DemandPlacer<'p, 'd, 'a> {
         for replica in replicas.clone() {
             match (self.place_one(Waiting { demand, remaining: replicas.end - replica, later }), runs.last_mut()) {
                 (Err(reason), _) => {
-                    runs.push((Placement::Nowhere(reason), replica..replicas.end));
+                    runs.push((Placement::Nowhere(reason.into()), replica..replicas.end));
                     break;
                 }
                 (Ok(placement), Some((last, run))) if *last == placement => run.end += 1,

@@ -17,7 +17,7 @@ pub(super) fn pack_after<'d, 'a>(
     moved: &'d [Demand<'a>],
 ) -> (Packer<'a>, Vec<Assignment<'d, 'a>>) {
     let start = (!moved.is_empty() && !others.is_empty()).then(|| packer.clone());
-    let (mut usual, of_others) = strategy::pack(packer, others);
+    let (mut usual, mut of_others) = strategy::pack(packer, others);
     let of_moved = pack(&mut usual, view, moved);
     let is_hope = |it: &Assignment| usual.option_of(&it.placement).is_some_and(|it| it.is_ordered && it.is_speculative);
     if let Some(mut start) = start.filter(|_| unplaced(&of_moved) > 0 && of_others.iter().any(is_hope)) {
@@ -28,7 +28,8 @@ pub(super) fn pack_after<'d, 'a>(
             return (packer, [others_last, moved_first].concat());
         }
     }
-    (usual, [of_others, of_moved].concat())
+    of_others.extend(of_moved);
+    (usual, of_others)
 }
 
 /// As the scheduler will fill the nodes or, failing that, in any way at all: a move that is paid for is worth trying.
