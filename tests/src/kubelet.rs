@@ -94,7 +94,7 @@ async fn step(
         }
         if is_ending || !nodes.contains(node) {
             _ = admin.delete_now(&path).await;
-        } else if !is_running {
+        } else if !is_running && has_had_time_to_start(&pod) {
             let ready =
                 json!({ "type": "Ready", "status": "True", "lastTransitionTime": format!("{:.0}", Timestamp::now()) });
             _ = admin
@@ -103,6 +103,13 @@ async fn step(
         }
     }
     Ok(())
+}
+
+/// A pod with a readiness probe takes its initial delay to start.
+fn has_had_time_to_start(pod: &Value) -> bool {
+    let delay = pod["spec"]["containers"][0]["readinessProbe"]["initialDelaySeconds"].as_i64().unwrap_or(0);
+    let created: Timestamp = text(&pod["metadata"]["creationTimestamp"]).parse().unwrap();
+    Timestamp::now() >= created + SignedDuration::from_secs(delay)
 }
 
 fn text(value: &Value) -> &str {

@@ -98,6 +98,21 @@ async fn pods_that_are_spread_over_zones_scale_down_to_a_node_in_each() {
 }
 
 #[tokio::test]
+async fn a_drain_outlasts_its_timeout_while_slow_replicas_start_one_after_another() {
+    let mut setup = eager_to_scale_down(Setup::of(json!([{ "name": "nodes", "size": 2 }])));
+    setup.settings["drain-timeout"] = json!("20s");
+    let (rig, mut spec) = (Rig::start(setup).await, asking("100m", "256Mi"));
+    spec["containers"][0]["readinessProbe"] = json!({ "tcpSocket": { "port": 80 }, "initialDelaySeconds": 8 });
+    rig.admin.create(&budget("web", 1)).await;
+    rig.admin.create(&deployment("web", 10, spec)).await;
+    rig.until_running(10).await;
+    rig.tick_every(OFTEN);
+
+    ends_with(&rig, 10, &[(1, 1)]).await;
+    assert_eq!((rig.evicted_from().len(), rig.events("ScaleDownFailed").await), (5, vec![]));
+}
+
+#[tokio::test]
 async fn pods_that_are_spread_over_hosts_keep_the_nodes_that_they_could_not_leave() {
     let rig = Rig::start(eager_to_scale_down(three_zones("on-demand", 2))).await;
     rig.admin.create(&budget("web", 1)).await;

@@ -52,3 +52,39 @@ impl Orphans {
         self.pending.extract_if(.., |it| cloud.now >= it.due).map(|it| it.objection).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use spotfall_model::SignedDuration;
+
+    use super::*;
+    use crate::Scenario;
+    use crate::world::World;
+
+    /// When the referee objects, if the Node of a pod whose budget allows nothing is deleted at 5 s.
+    fn second_of_objection(start_time: &str, is_evicted: bool) -> Option<i64> {
+        let yaml = format!(
+            "---\ngroups: [{{name: nodes, size: 1}}]\nworkloads: [{{name: web, replicas: 1, max-unavailable: 0, start-time: {start_time}}}]"
+        );
+        let mut world = World::new(&Scenario::read(yaml.as_bytes()).unwrap(), Timestamp::UNIX_EPOCH).unwrap();
+        (0..90).find(|&second| {
+            world.step(world.start + SignedDuration::from_secs(second));
+            let World { cluster, cloud, referee, .. } = &mut world;
+            if second == 5 {
+                referee.judge_node_deletion("node-1", |pod| cluster.is_starting(pod), &cluster.read(), cloud);
+                cluster.delete_node("node-1", cloud.now);
+            } else if second == 7 && is_evicted {
+                let uid = cluster.state.pods.iter().find(|pod| pod.name.starts_with("web")).unwrap().uid.clone();
+                cluster.terminate(&uid, cloud.now);
+            }
+            referee.violations().iter().any(|it| it.contains("against its budget"))
+        })
+    }
+
+    #[test]
+    fn a_running_pod_is_wronged_at_once_and_a_starting_one_if_it_is_left_behind() {
+        assert_eq!(second_of_objection("0s", true), Some(5));
+        assert_eq!(second_of_objection("10s", false), Some(54));
+        assert_eq!(second_of_objection("10s", true), None);
+    }
+}
